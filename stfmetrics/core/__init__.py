@@ -1,0 +1,1 @@
+"""What every score stands on: checking, tiling, compiling, the state, syncing and results."""

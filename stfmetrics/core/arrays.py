@@ -1,0 +1,85 @@
+"""Users' arrays as tensors, and arrays that stay fixed for a metric's life."""
+
+import hashlib
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """View `values` as a real tensor. The masked cells of a NumPy masked array become NaN."""
+    if isinstance(values, Constant):
+        return values.values
+    if isinstance(values, Tensor):
+        if values.is_complex():
+            raise ValueError(f"`{name}` is complex. Pass real numbers.")
+        values = values.detach() if values.requires_grad else values
+        # MPS has no float64, which the sums need.
+        return values.cpu() if values.is_mps else values
+    array = np.asanyarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"`{name}` must be a tensor or an array of real numbers, not {type(values).__name__} ({array.dtype})."
+        )
+    if isinstance(array, np.ma.MaskedArray):
+        array = np.where(array.mask, np.float32(np.nan), array.data) if np.ma.is_masked(array) else array.data
+    dtype = np.dtype(np.float64) if array.itemsize > 8 else array.dtype.newbyteorder("=")
+    shareable = array.flags.writeable and all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    return torch.from_numpy(array.astype(dtype, copy=not shareable))
+
+
+def send(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Move a tensor without waiting for an accelerator."""
+    # A pinned source is read later, by when its owner may have refilled it.
+    if values.is_cpu and device.type == "cuda" and values.is_pinned():
+        values = torch.empty_like(values, pin_memory=False).copy_(values)
+    return values.to(device, dtype, non_blocking=device.type != "cpu")
+
+
+@lru_cache(maxsize=256)
+def numbers_on(values: tuple[float, ...], device: torch.device, dtype: torch.dtype = torch.float64) -> Tensor:
+    """A few Python numbers as a tensor that is sent to the device only once. Never write to it."""
+    return send(torch.tensor(values, dtype=dtype, device="cpu"), device)
+
+
+def digest(content: str | bytes) -> str:
+    """A short hash that is the same in every process."""
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:12]
+
+
+class Constant:
+    """An array fixed at construction, such as a mask. It is equal by content, so it can be a statistic's setting.
+
+    It is not a module buffer, because buffers are cast with the model and overwritten from rank 0.
+    """
+
+    def __init__(self, values: Tensor) -> None:
+        exact = values.float() if values.dtype == torch.bfloat16 else values
+        self.values = exact.detach().to("cpu", copy=True).contiguous()
+        self.shape = tuple(values.shape)
+        self._label = f"array({' x '.join(map(str, self.shape))}, {digest(self.values.double().numpy().tobytes())})"
+        self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+
+    def on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
+        """The values on a device. Never write to them."""
+        if (device, dtype) not in self._copies:
+            self._copies[device, dtype] = send(torch.asarray(self.values.numpy(), dtype=dtype, device="cpu"), device)
+        return self._copies[device, dtype]
+
+    def __repr__(self) -> str:
+        return self._label
+
+    def __hash__(self) -> int:
+        return hash(self._label)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._label == other._label
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.values,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self

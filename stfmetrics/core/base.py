@@ -1,0 +1,322 @@
+"""The base of every score: options, the formula's place, and labelled results."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from stfmetrics.core import options as check
+from stfmetrics.core.accumulator import AccumulatorMixin, fresh
+from stfmetrics.core.cells import LandMaskMixin
+from stfmetrics.core.layout import Layout
+from stfmetrics.core.options import Labels
+from stfmetrics.core.result import Result, Score
+from stfmetrics.core.settings import as_json, keyword_defaults
+from stfmetrics.core.setup import Setup, parse_scaling
+from stfmetrics.core.statistic import COVERAGE, Statistic, Sums
+from stfmetrics.core.sweep import Sweep
+from stfmetrics.core.tally import AXES, Tallies, check_size
+
+Axes = Mapping[str, Labels | None]
+"""A score's own axes, in order. None marks an axis of length 1 that the result leaves out."""
+
+# They say how to sync, and not what is scored.
+_TORCHMETRICS_OPTIONS = {
+    "compute_on_cpu",
+    "compute_with_cache",
+    "dist_sync_fn",
+    "dist_sync_on_step",
+    "distributed_available_fn",
+    "process_group",
+    "sync_on_compute",
+}
+
+
+class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
+    """A score for each lead: one or more statistics, and a formula on their sums.
+
+    A subclass passes its statistics to this constructor and writes `score`.
+
+    Args:
+        layout: The axis order, from B (or N), T, C, H, W and, for an ensemble, M. Any may be absent.
+        per_lead: With False, `compute()` returns `overall()`.
+        leads: A count, or labels. By default the first update sets the count.
+        per_channel: Keep channels apart.
+        channels: Names for the channels. It implies `per_channel`.
+        denormalize: `(mean, std)`, numbers or one for each channel. Both fields become `x * std + mean` first.
+        land_mask: (H, W), True on land, which is not scored.
+        mask: (H, W), True where scored.
+        weights: Relative cell weights, (H, W) or (H, 1).
+        regions: A dict of name to (H, W) mask. They may overlap.
+        groups: A count or a list of names. `update` then takes `group`.
+        bootstrap: A number of replicates, for intervals. `update` then takes `sample_id`.
+        seed: The seed of the bootstrap's draws.
+        **options: torchmetrics' own options.
+    """
+
+    #: The score's unit, in which "{data}" stands for the unit of the data.
+    unit: str = ""
+    #: The score of a perfect forecast, if there is one.
+    perfect: float | None = None
+    #: The score's own axes.
+    axes: Axes = {}
+    #: How `overall()` removes the lead axis: "pool" the sums, or take the "mean" or the "last" of the scores.
+    over_leads: str = "pool"
+    #: False for a score that exists only overall.
+    has_leads: bool = True
+    #: For a score that spans leads: how many lead labels come before that of its first step.
+    skipped_labels: int = 0
+    #: The constructor's keywords as they were given, from which a saved result builds the metric again.
+    given_options: dict[str, Any]
+    default_layout: ClassVar[str] = "BTCHW"
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        metric = super().__new__(cls)
+        kept = {name: check.plain(value) for name, value in options.items() if name not in _TORCHMETRICS_OPTIONS}
+        vars(metric)["given_options"] = kept
+        return metric
+
+    def __init__(
+        self,
+        *statistics: Statistic,
+        layout: str | None = None,
+        per_lead: bool = True,
+        leads: Any = None,
+        per_channel: bool = False,
+        channels: Any = None,
+        denormalize: Any = None,
+        land_mask: Any = None,
+        mask: Any = None,
+        weights: Any = None,
+        regions: Mapping[str, Any] | None = None,
+        groups: Any = None,
+        bootstrap: int | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        if unknown := sorted(set(options) - _TORCHMETRICS_OPTIONS):
+            known = {**keyword_defaults(type(self)), **keyword_defaults(BaseDailyMetric)}
+            raise ValueError(f"{type(self).__name__} has no option `{unknown[0]}`. It takes: {', '.join(known)}.")
+        self.refuse(groups=groups, bootstrap=bootstrap)
+        setup = Setup(
+            layout=Layout.parse(self.default_layout if layout is None else layout),
+            cells=self.choose_cells(land_mask, mask, weights, regions),
+            leads=check.labels(leads, "leads", first=1),
+            per_channel=check.flag(per_channel, "per_channel") or channels is not None,
+            channels=check.labels(channels, "channels"),
+            denormalize=parse_scaling(denormalize),
+            groups=check.labels(groups, "groups"),
+            bootstrap=0 if bootstrap is None else check.count(bootstrap, "bootstrap", least=0),
+            seed=check.count(seed, "seed", least=0),
+        )
+        if any(statistic.uses_members for statistic in statistics) and not setup.layout.has_members:
+            raise ValueError(f"{type(self).__name__} scores an ensemble, so `layout` needs an M axis, as in 'BMTCHW'.")
+        known_axes = (setup.leads, setup.groups, setup.channels, regions)
+        check_size([1 + setup.bootstrap, *(len(labels or [0]) for labels in known_axes), 2])
+        super().__init__(Sweep(setup, statistics), **options)
+        self.setup = setup
+        self.statistic = statistics[0]
+        self.per_lead = check.flag(per_lead, "per_lead")
+
+    def score(self, sums: Any) -> Tensor:
+        """The formula, on the `Sums` of the first statistic. `sums.of(statistic)` gives another's."""
+        raise NotImplementedError
+
+    def details(self, sums: Any) -> Mapping[str, Tensor]:
+        """Numbers shaped like the score that a result carries beside it, such as the counts behind it."""
+        return {}
+
+    def own_axes(self, sums: Any) -> Axes:
+        """`axes`, for a score whose labels depend on the data."""
+        return self.axes
+
+    def review(self, sums: Any) -> Iterable[str]:
+        """Check the sums at `compute()`: raise a `ValueError` for bad input, and yield any warnings."""
+        return ()
+
+    def spoiled(self, broken: Tensor) -> Tensor:
+        """From the count of broken cells at each lead (axis 1), a count that is positive at each spoiled step."""
+        span = self.statistic.span
+        return broken if span == 1 else broken.unfold(1, span, 1).sum(-1)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        """How the metric was built, as JSON values. An array appears as its shape and hash."""
+        common = keyword_defaults(BaseDailyMetric)
+        own = check.plain(keyword_defaults(type(self))) | self.given_options
+        return as_json(
+            {
+                "metric": type(self).__name__,
+                **{name: value for name, value in own.items() if name not in common},
+                **self.setup.describe(),
+                "statistics": [repr(statistic) for statistic in self.sweep.keys if statistic != COVERAGE],
+            }
+        )
+
+    def compute(self) -> Tensor:
+        """The score for each lead, synced over ranks. With `per_lead=False`, `overall()`."""
+        return self._reviewed_values(overall=not self.per_lead)
+
+    def overall(self) -> Tensor:
+        """The score over all leads, synced over ranks."""
+        return self._reviewed_values(overall=True)
+
+    def result(self) -> Result:
+        """Everything about the score, on the CPU, after one sync."""
+        return build_result({type(self).__name__: self}, self.to_score(self.tallies, self.settings), single=True)
+
+    def plot(self, *_: Any, **options: Any) -> Any:
+        """`result().plot()`. It syncs, so every rank must call it."""
+        return self.result().plot(**options)
+
+    def score_batch(self, tallies: Tallies) -> Tensor:
+        return self.values(tallies, overall=not self.per_lead)
+
+    def values(self, tallies: Tallies, *, overall: bool) -> Tensor:
+        """The score of some tallies, with no sync and no checks."""
+        return self._evaluate(tallies, self.score, overall, replicates=False)[0]
+
+    def without_leads(self, formula: Callable[[Any], Tensor], sums: Sums) -> Tensor:
+        """A formula's overall value, with a lead axis of length 1, from this metric's sums for each lead."""
+        if self.over_leads == "pool":
+            return formula(sums.pooled())
+        return formula(sums).mean(1, keepdim=True) if self.over_leads == "mean" else formula(sums)[:, -1:]
+
+    def _reviewed_values(self, overall: bool) -> Tensor:
+        tallies = self.to_score(self.tallies, self.settings)
+        review_all([self], tallies)
+        return self.on_own_device(self.values(tallies, overall=overall))
+
+    def on_own_device(self, values: Tensor) -> Tensor:
+        return values if self.device.type == "mps" else values.to(self.device)
+
+    def _is_empty(self, tallies: Tallies) -> bool:
+        return tallies[self.sweep.keys[COVERAGE]].sums is None
+
+    def _sums(self, tallies: Tallies, replicates: bool = False) -> Sums:
+        siblings: dict[Statistic, Sums] = {}
+        for statistic, key in self.sweep.keys.items():
+            tally = tallies[key]
+            assert tally.sums is not None
+            fields = tally.schema.unpack(tally.sums if replicates else tally.sums[:1])
+            if tally.peaks is not None:
+                fields |= zip(tally.schema.peaks, tally.peaks.amax(0).unbind(), strict=True)
+            siblings[statistic] = statistic.sums_type(fields, siblings)
+        return siblings[self.statistic]
+
+    def _evaluate(self, tallies: Tallies, formula: Callable[[Any], Tensor], overall: bool, replicates: bool) -> Tensor:
+        """A formula's values, with the replicate axis first and then the result's axes."""
+        overall = overall or not self.has_leads
+        if self._is_empty(tallies):
+            sizes = [len(labels) for name, labels in self._labels(tallies).items() if name != "lead" or not overall]
+            return torch.full((1 + self.setup.bootstrap * replicates, *sizes), math.nan, dtype=torch.float64)
+        by_lead = self._sums(tallies, replicates=replicates)
+        broken = by_lead.of(COVERAGE).broken[:1]
+        if overall:
+            values = self.without_leads(formula, by_lead)
+            broken = broken.sum(1, keepdim=True)
+        else:
+            values, broken = formula(by_lead), self.spoiled(broken)
+        values = values.masked_fill((broken > 0).view(broken.shape + (1,) * (values.ndim - len(AXES))), math.nan)
+        setup = self.setup
+        kept = [
+            True,
+            not overall,
+            setup.groups,
+            setup.cells.regions,
+            setup.per_channel,
+            *self.own_axes(by_lead).values(),
+        ]
+        return values.transpose(3, 4)[tuple(slice(None) if keep else 0 for keep in kept)].contiguous()
+
+    def _labels(self, tallies: Tallies) -> dict[str, Labels]:
+        setup, leads, channels, own = self.setup, 0, 0, self.axes
+        if not self._is_empty(tallies):
+            sums = self._sums(tallies)
+            _, leads, _, channels, _ = sums.of(COVERAGE).broken.shape
+            own = self.own_axes(sums)
+        span = self.statistic.span
+        axes = {
+            "lead": (setup.leads or tuple(range(1, leads + 1)))[self.skipped_labels :][: leads - span + 1]
+            if leads
+            else (),
+            "group": setup.groups,
+            "region": setup.cells.regions.names if setup.cells.regions else None,
+            "channel": (setup.channels or tuple(range(channels))) if setup.per_channel else None,
+            **own,
+        }
+        return {
+            name: labels for name, labels in axes.items() if labels is not None and (self.has_leads or name != "lead")
+        }
+
+    def labelled(self, tallies: Tallies) -> Score:
+        def both(formula: Callable[[Any], Tensor], replicates: bool) -> list[Tensor]:
+            return [self._evaluate(tallies, formula, overall, replicates) for overall in (False, True)]
+
+        def detail(name: str) -> tuple[Tensor, Tensor]:
+            per_lead, overall = both(lambda sums: self.details(sums)[name], replicates=False)
+            return per_lead[0], overall[0]
+
+        per_lead, overall = both(self.score, replicates=True)
+        names = () if self._is_empty(tallies) else self.details(self._sums(tallies))
+        return Score(
+            per_lead=per_lead[0],
+            overall=overall[0],
+            replicates=(per_lead[1:], overall[1:]) if self.setup.bootstrap else None,
+            axes=self._labels(tallies),
+            details={name: detail(name) for name in names},
+            unit=self.unit,
+            perfect=self.perfect,
+            higher_is_better=self.higher_is_better,
+            settings=copy.deepcopy(self.settings),
+        )
+
+    def findings(self, tallies: Tallies) -> Iterator[str]:
+        """Raise for bad values that the sums show, and yield the warnings."""
+        if self._is_empty(tallies):
+            yield "No batch was scored on any rank, so there is no score. Call `update` first."
+            return
+        for message, count in tallies[self.sweep.keys[COVERAGE]].faults.items():
+            if count:
+                raise ValueError(f"{message} An earlier update had {int(count)} bad values.")
+        sums = self._sums(tallies)
+        if broken := int(sums.of(COVERAGE).broken.sum()):
+            counted = ", counted once in each of their regions," if self.setup.cells.regions else ""
+            yield (
+                f"{broken} scored cells{counted} had a NaN or infinite forecast (or an infinite target), "
+                "so the scores of their leads are NaN."
+            )
+        yield from self.review(sums)
+
+    def without_state(self) -> Self:
+        """A light copy that keeps the formula and the settings."""
+        formula = copy.copy(self)
+        formula.in_suite, formula.process_group, formula.dist_sync_fn = False, None, None
+        formula.tallies = fresh(self.tallies)
+        formula.note_reset()
+        return formula
+
+
+def review_all(metrics: Iterable[BaseDailyMetric], tallies: Tallies) -> None:
+    """Check the values behind some metrics, and give each distinct warning once."""
+    for message in dict.fromkeys(message for metric in metrics for message in metric.findings(tallies)):
+        warnings.warn(message, stacklevel=4)
+
+
+def build_result(
+    metrics: Mapping[str, BaseDailyMetric], tallies: Tallies, *, single: bool, preset: Mapping[str, Any] | None = None
+) -> Result:
+    """Score tallies that are already synced and on the CPU."""
+    review_all(metrics.values(), tallies)
+    return Result(
+        scores={key: metric.labelled(tallies) for key, metric in metrics.items()},
+        single=single,
+        preset=dict(preset or {}),
+        metrics={key: metric.without_state() for key, metric in metrics.items()},
+        tallies={key: tally.copy() for key, tally in tallies.items()},
+    )

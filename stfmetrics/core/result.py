@@ -1,0 +1,108 @@
+"""Finished scores with their labels and settings. Nothing here communicates between ranks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from stfmetrics.core import options
+from stfmetrics.core.options import Labels
+from stfmetrics.core.tally import Tallies
+
+if TYPE_CHECKING:
+    from stfmetrics.core.base import BaseDailyMetric
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """One metric's part of a result."""
+
+    per_lead: Tensor
+    overall: Tensor
+    #: The bootstrap's replicates of `per_lead` and of `overall`, along a first axis.
+    replicates: tuple[Tensor, Tensor] | None
+    #: The labels of `per_lead`'s axes, in order. `overall` has the same ones, less "lead".
+    axes: Mapping[str, Labels]
+    #: Numbers that go with the score, each as (per lead, overall).
+    details: Mapping[str, tuple[Tensor, Tensor]]
+    #: "{data}" stands for the unit of the data.
+    unit: str
+    perfect: float | None
+    higher_is_better: bool | None
+    settings: Mapping[str, Any]
+
+    def value(self, overall: bool) -> Tensor:
+        return self.overall if overall else self.per_lead
+
+    def resampled(self, overall: bool) -> Tensor:
+        if self.replicates is None:
+            raise ValueError("Intervals need replicates. Build the metric with `bootstrap=1000`, and pass `sample_id`.")
+        return self.replicates[overall]
+
+
+def percentile_interval(replicates: Tensor, level: float) -> tuple[Tensor, Tensor]:
+    """The central interval of the replicates in which the score is defined."""
+    if not 0 < options.number(level, "level") < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, such as 0.95, not {level}.")
+    if replicates.numel() == 0:
+        return replicates[0], replicates[0]
+    # Never between two replicates, which gives NaN when they are infinite.
+    return (
+        torch.nanquantile(replicates, (1 - level) / 2, 0, interpolation="lower"),
+        torch.nanquantile(replicates, (1 + level) / 2, 0, interpolation="higher"),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Scores on the CPU. A suite's result gives dicts by key, and a single metric's gives the values themselves."""
+
+    scores: Mapping[str, Score]
+    single: bool
+    #: The preset's name and protocol, if a preset made the suite.
+    preset: Mapping[str, Any]
+    #: The formulas and the sums, with which `merge` scores several results as one.
+    metrics: Mapping[str, "BaseDailyMetric"] = field(repr=False)
+    tallies: Tallies = field(repr=False)
+
+    def unwrap(self, by_key: dict[str, Any]) -> Any:
+        """A dict by key for a suite, and its one value for a single metric."""
+        return next(iter(by_key.values())) if self.single else by_key
+
+    def _each(self, pick: Callable[[Score], Any]) -> Any:
+        return self.unwrap({key: pick(score) for key, score in self.scores.items()})
+
+    @property
+    def per_lead(self) -> Any:
+        """What `compute()` gives."""
+        return self._each(lambda score: score.per_lead.clone())
+
+    @property
+    def overall(self) -> Any:
+        """What `overall()` gives."""
+        return self._each(lambda score: score.overall.clone())
+
+    @property
+    def axes(self) -> Any:
+        """The labels of each axis of `per_lead`, in order."""
+        return self._each(lambda score: dict(score.axes))
+
+    @property
+    def details(self) -> Any:
+        """The overall numbers that go with a score, such as the AMOs behind PEM."""
+        return self._each(lambda score: {name: overall.clone() for name, (_, overall) in score.details.items()})
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options and conventions behind the scores, as JSON values."""
+        by_key = {key: dict(score.settings) for key, score in self.scores.items()}
+        return self.unwrap(by_key) if self.single else {**self.preset, "scores": by_key}
+
+    def interval(self, level: float = 0.95, *, overall: bool = False) -> Any:
+        """The bootstrap's percentile interval `(low, high)`, for each lead or overall."""
+        return self._each(lambda score: percentile_interval(score.resampled(overall), level))
+
+    def plot(self, **options: Any) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,218 @@
+"""The state of one statistic: packed float64 sums, and a few maxima."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from stfmetrics.core.statistic import Statistic, Sums
+
+AXES = ("replicate", "lead", "group", "channel", "region")
+MOST_BYTES = 2 * 2**30
+
+
+def pack(sums: Iterable[Tensor], leading: int) -> Tensor:
+    """Join sums along one last axis, which takes the place of all their axes after the `leading` ones."""
+    parts = list(sums)
+    if all(part.ndim == leading for part in parts):
+        return torch.stack(parts, -1).double()
+    return torch.cat([part.reshape(*part.shape[:leading], -1) for part in parts], -1).double()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The names of packed sums with their own axes, and the names of the peaks."""
+
+    sums: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    peaks: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, sums: Mapping[str, Tensor], leading: int, peaks: tuple[str, ...]) -> "Schema":
+        return cls(tuple((name, tuple(values.shape[leading:])) for name, values in sums.items()), peaks)
+
+    @cached_property
+    def widths(self) -> list[int]:
+        return [math.prod(shape) for _, shape in self.sums]
+
+    def unpack(self, packed: Tensor) -> dict[str, Tensor]:
+        if all(not shape for _, shape in self.sums):
+            return {name: part for (name, _), part in zip(self.sums, packed.unbind(-1), strict=True)}
+        parts = zip(self.sums, packed.split(self.widths, -1), strict=True)
+        return {name: part.reshape(*packed.shape[:-1], *shape) for (name, shape), part in parts}
+
+
+def check_size(shape: Iterable[int]) -> None:
+    sizes = dict(zip((*AXES, "sum"), shape, strict=True))
+    if (size := 8 * math.prod(sizes.values())) > MOST_BYTES:
+        axes = " x ".join(f"{count} {axis}s" for axis, count in sizes.items() if count > 1)
+        raise ValueError(
+            f"The state would take {size / 2**30:.1f} GB ({axes}), over the limit of 2 GB. Use fewer of one of them."
+        )
+
+
+def rebased(statistic: Statistic, schema: Schema, sums: Tensor, old: Tensor, new: Tensor) -> Tensor:
+    """Sums (..., channel, region, K) that were taken about `old` peaks (..., channel, P), about `new` ones."""
+    if type(statistic).rebase is Statistic.rebase:
+        return sums
+    # An unset peak is minus infinity, and its sums are 0.
+    shifts = (new - old).nan_to_num(0.0, 0.0, 0.0).unsqueeze(-2).unbind(-1)
+    fields = schema.unpack(sums)
+    changed = statistic.rebase(Sums(fields), Sums(dict(zip(schema.peaks, shifts, strict=True))))
+    return pack({**fields, **(changed or {})}.values(), sums.ndim - 1)
+
+
+@dataclass(eq=False)
+class Tally:
+    """Empty until the first batch settles its shape."""
+
+    statistic: Statistic
+    schema: Schema = Schema()
+    sums: Tensor | None = None  # AXES, then the packed sums
+    peaks: Tensor | None = None  # (channel, peak)
+    members: int = 0  # or 0, where the member count does not matter
+    faults: dict[str, Tensor] = field(default_factory=dict)
+
+    def admit(self, shape: tuple[int, ...], members: int) -> None:
+        """Raise unless sums of this shape can be added."""
+        if self.sums is None:
+            check_size(shape)
+            return
+        if shape == self.sums.shape and members == self.members:
+            return
+        held, span = self.sums.shape, self.statistic.span
+        for name, before, now, fix in (
+            ("lead", held[1] + span - 1, shape[1] + span - 1, "To score some of the leads, pass `leads=` and `lead=k`"),
+            ("channel", held[3], shape[3], "Check `layout=`"),
+            ("member", self.members, members, "Use one metric for each ensemble size"),
+        ):
+            if before != now:
+                raise ValueError(f"The {name} count changed from {before} to {now}. {fix}, or call `reset()` first.")
+        raise ValueError(
+            f"The sums of {type(self.statistic).__name__} depend on the grid, which changed. "
+            "Use one metric for each grid, or call `reset()` first."
+        )
+
+    def open(self, schema: Schema, shape: tuple[int, ...], members: int, device: torch.device) -> Tensor:
+        """The sums on `device`, to add to in place. The first call makes them."""
+        if self.sums is None:
+            self.schema, self.members = schema, members
+            # A tensor made in inference mode could not be added to outside it.
+            with torch.inference_mode(False):
+                self.sums = torch.zeros(shape, dtype=torch.float64, device=device)
+            if schema.peaks:
+                self.peaks = self.sums.new_full((shape[3], len(schema.peaks)), -math.inf)
+        elif self.sums.device != device:
+            self.move(device)
+        elif self.sums.is_inference():
+            with torch.inference_mode(False):
+                self.sums = self.sums.clone()
+        return self.sums
+
+    def raise_peaks(self, peaks: Tensor) -> Tensor:
+        """Take in further peaks, and return the new ones."""
+        assert self.sums is not None and self.peaks is not None
+        highest = torch.maximum(self.peaks, peaks)
+        if (sums := rebased(self.statistic, self.schema, self.sums, self.peaks, highest)) is not self.sums:
+            self.sums.copy_(sums)
+        self.peaks = highest
+        return highest
+
+    def count_faults(self, faults: Mapping[str, Tensor]) -> None:
+        for message, count in faults.items():
+            self.faults[message] = self.faults.get(message, 0) + count
+
+    def add(self, other: "Tally") -> None:
+        if other.sums is None:
+            return
+        self.admit(other.sums.shape, other.members)
+        device = (other.sums if self.sums is None else self.sums).device
+        sums = self.open(other.schema, other.sums.shape, other.members, device)
+        other = other.on(device)
+        assert other.sums is not None
+        if other.peaks is None:
+            sums.add_(other.sums)
+        else:
+            sums.add_(rebased(self.statistic, self.schema, other.sums, other.peaks, self.raise_peaks(other.peaks)))
+        self.count_faults(other.faults)
+
+    def move(self, device: torch.device) -> None:
+        with torch.inference_mode(False):
+            vars(self).update(vars(self.on(device)))
+
+    def on(self, device: torch.device, *, copy: bool = False) -> "Tally":
+        return replace(
+            self,
+            sums=None if self.sums is None else self.sums.to(device, copy=copy),
+            peaks=None if self.peaks is None else self.peaks.to(device),
+            faults={message: count.to(device) for message, count in self.faults.items()},
+        )
+
+    def copy(self) -> "Tally":
+        return Tally(self.statistic) if self.sums is None else self.on(self.sums.device, copy=True)
+
+    def clear(self) -> None:
+        vars(self).update(vars(Tally(self.statistic)))
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        """The whole tally as named tensors. The names are numbered, because not every store keeps their order."""
+        if self.sums is None:
+            return {}
+        tensors = {f"sum.{n}.{name}": values for n, (name, values) in enumerate(self.schema.unpack(self.sums).items())}
+        if self.peaks is not None:
+            tensors |= {f"peak.{n}.{name}": self.peaks[:, n] for n, name in enumerate(self.schema.peaks)}
+        if self.members:
+            tensors["members.0.count"] = self.sums.new_full((), self.members)
+        return tensors | {f"fault.{n}.{message}": count for n, (message, count) in enumerate(self.faults.items())}
+
+    @classmethod
+    def from_tensors(cls, statistic: Statistic, tensors: Mapping[str, Tensor]) -> "Tally":
+        kinds: dict[str, dict[str, Tensor]] = {"sum": {}, "peak": {}, "members": {}, "fault": {}}
+        for key in sorted(tensors, key=lambda key: int(key.split(".")[1])):
+            kind, _, name = key.split(".", 2)
+            kinds[kind][name] = tensors[key]
+        sums, peaks, members, faults = kinds.values()
+        if not sums:
+            return cls(statistic)
+        return cls(
+            statistic,
+            Schema.of(sums, len(AXES), tuple(peaks)),
+            pack(sums.values(), len(AXES)),
+            torch.stack(list(peaks.values()), -1) if peaks else None,
+            int(members.get("count", 0)),
+            faults,
+        )
+
+
+Tallies = dict[str, Tally]
+"""Tallies by a name that digests the statistic and everything else that affects its sums."""
+
+
+def flatten(tallies: Tallies) -> dict[str, Tensor]:
+    return {f"{key}.{name}": values for key, tally in tallies.items() for name, values in tally.to_tensors().items()}
+
+
+def unflatten(like: Tallies, tensors: Mapping[str, Tensor]) -> Tallies:
+    """The inverse of `flatten`, for the statistics of `like`."""
+    parts: dict[str, dict[str, Tensor]] = {key: {} for key in like}
+    for full_name, values in tensors.items():
+        key, _, name = full_name.partition(".")
+        if key not in parts:
+            raise ValueError(f"The state {key!r} comes from a metric with different settings. Build both alike.")
+        parts[key][name] = values
+    if any(parts.values()) and not all(parts.values()):
+        raise ValueError(
+            "The state lacks some of this metric's sums, so it comes from different settings. Build both alike."
+        )
+    return {key: Tally.from_tensors(like[key].statistic, part) for key, part in parts.items()}
+
+
+def add_all(tallies: Tallies, others: Tallies) -> None:
+    """Add `others` to `tallies`: all of them or, on an error, none."""
+    for key, other in others.items():
+        if other.sums is not None:
+            tallies[key].admit(other.sums.shape, other.members)
+    for key, other in others.items():
+        tallies[key].add(other)
