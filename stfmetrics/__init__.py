@@ -1,0 +1,75 @@
+"""PyTorch metrics that score spatiotemporal forecasts for each lead time."""
+
+from stfmetrics import enso, presets, rainnet, seaice
+from stfmetrics.core.accumulator import AccumulatorMixin
+from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.cells import LandMaskMixin
+from stfmetrics.core.combine import compare, merge, skill
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.result import Result
+from stfmetrics.core.statistic import Statistic, Sums
+from stfmetrics.core.suite import Suite
+from stfmetrics.metrics.centroid import CentroidError
+from stfmetrics.metrics.contingency import CSI, ETS, FAR, HSS, POD, POFD, SEDI, FrequencyBias, MeanCSI, PeirceSkillScore
+from stfmetrics.metrics.correlation import AnomalyCorrelation, Correlation
+from stfmetrics.metrics.distribution import QuantileError, Wasserstein
+from stfmetrics.metrics.ensemble import CRPS, BrierScore, RankHistogram, Reliability, SpreadSkillRatio
+from stfmetrics.metrics.errors import MAE, MSE, PSNR, RMSE, Bias, MeanPrediction, MeanTarget
+from stfmetrics.metrics.fss import FSS
+from stfmetrics.metrics.latitude import latitude_weights
+from stfmetrics.metrics.spectrum import LogSpectralDistance, PowerSpectrum
+from stfmetrics.metrics.ssim import SSIM
+from stfmetrics.seaice.checks import SicOnlyMetricMixin
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CRPS",
+    "CSI",
+    "ETS",
+    "FAR",
+    "FSS",
+    "HSS",
+    "MAE",
+    "MSE",
+    "POD",
+    "POFD",
+    "PSNR",
+    "RMSE",
+    "SEDI",
+    "SSIM",
+    "AccumulatorMixin",
+    "AnomalyCorrelation",
+    "BaseDailyMetric",
+    "Bias",
+    "BrierScore",
+    "CentroidError",
+    "Correlation",
+    "Frames",
+    "FrequencyBias",
+    "LandMaskMixin",
+    "LogSpectralDistance",
+    "MeanCSI",
+    "MeanPrediction",
+    "MeanTarget",
+    "PeirceSkillScore",
+    "PowerSpectrum",
+    "QuantileError",
+    "RankHistogram",
+    "Reliability",
+    "Result",
+    "SicOnlyMetricMixin",
+    "SpreadSkillRatio",
+    "Statistic",
+    "Suite",
+    "Sums",
+    "Wasserstein",
+    "compare",
+    "enso",
+    "latitude_weights",
+    "merge",
+    "presets",
+    "rainnet",
+    "seaice",
+    "skill",
+]

@@ -1,0 +1,1 @@
+"""One module for each family of scores, holding its statistic and its formulas."""

@@ -1,0 +1,92 @@
+"""The fractions skill score."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stfmetrics.core import options as check
+from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.frames import Frames, stored
+from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.metrics.windows import box_sums, require_window_fits, whole_windows, window_maps
+
+
+class Fractions(Statistic):
+    """For each threshold and window, the sums of (f - o)^2 and of (f + o)^2, for event counts f and o in the window."""
+
+    thresholds: tuple[float, ...]
+    windows: tuple[int, ...]
+    inclusive: bool
+    padded: bool
+
+    def measure(self, frames: Frames) -> Measured:
+        differences, sums = [], []
+        for threshold in self.thresholds:
+            forecast, observed = frames.events(threshold, self.inclusive)
+            differences.append(self._squared_window_sums(frames, forecast - observed))
+            sums.append(self._squared_window_sums(frames, forecast + observed))
+        return {"difference": torch.stack(differences, -2), "sum": torch.stack(sums, -2)}
+
+    def _squared_window_sums(self, frames: Frames, values: Tensor) -> Tensor:
+        totals = []
+        for size, counts in zip(self.windows, box_sums(stored(values), self.windows, padded=self.padded), strict=True):
+            if self.padded:
+                totals.append(frames.total(counts * counts))
+            else:
+                whole = frames.shared(whole_windows, size)
+                totals.append(
+                    frames.total_of_windows(counts * (counts if whole is None else counts * whole), size // 2)
+                )
+        return torch.stack(totals, -1)
+
+    def check(self, shape: Shape) -> None:
+        if not self.padded:
+            require_window_fits(max(self.windows), shape.height, shape.width, "windows")
+
+    def passes(self, shape: Shape) -> int:
+        return len(self.thresholds) * (8 + sum(6 + 3 * size.bit_length() for size in self.windows))
+
+    def maps(self, shape: Shape) -> int:
+        return window_maps(shape, self.windows) + (0 if self.padded else len(self.windows))
+
+    def width(self, shape: Shape) -> int:
+        return 2 * len(self.thresholds) * len(self.windows)
+
+
+class FSS(BaseDailyMetric):
+    """Fractions skill score: 1 - sum (Fp - Ft)^2 / (sum Fp^2 + sum Ft^2), pooled. From 0 to 1; 1 is perfect.
+
+    F is the share of events in the window around a cell. It is NaN with no event.
+
+    Args:
+        thresholds: An event is a value above the threshold. A list adds an axis.
+        windows: The window's size in cells. A list adds an axis.
+        inclusive: A value at the threshold is an event too, as in pysteps' FSS.
+        padding: "zeros", as in pysteps, has a window at each scored cell, with no events on excluded cells or
+            beyond the grid. "valid", as in scores, keeps the windows that lie wholly on scored cells.
+
+    Source: Roberts and Lean 2008.
+    """
+
+    perfect = 1.0
+    higher_is_better = True
+
+    def __init__(
+        self,
+        *,
+        thresholds: Any = None,
+        windows: Any = None,
+        inclusive: bool = False,
+        padding: str = "zeros",
+        **options: Any,
+    ) -> None:
+        levels, level_labels = check.one_or_many(thresholds, "thresholds")
+        sizes, size_labels = check.one_or_many(windows, "windows", check.count)
+        padded = check.choice(padding, "padding", ["zeros", "valid"]) == "zeros"
+        super().__init__(Fractions(levels, sizes, check.flag(inclusive, "inclusive"), padded), **options)
+        self.axes = {"threshold": level_labels, "window": size_labels}
+
+    def score(self, sums: Sums) -> Tensor:
+        # (f + o)^2 + (f - o)^2 is twice f^2 + o^2.
+        return (sums.sum - sums.difference) / (sums.sum + sums.difference)

@@ -1,0 +1,95 @@
+"""The scale of the data: checking it against `data_range`, and the conversions that published protocols make."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from stfmetrics.core import options as check
+from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.statistic import Measured, Peak, Statistic, Sums
+
+BYTE_RANGE = 255
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """What is done to both fields before they are compared. The default does nothing."""
+
+    rescale: float | None = None
+    clip: bool = False
+    as_bytes: bool = False
+
+    @classmethod
+    def parse(cls, rescale: Any, clip: Any, as_bytes: Any) -> "Pixels":
+        rescale = None if rescale is None else check.number(rescale, "rescale", above=0)
+        if rescale is None and (clip or as_bytes):
+            raise ValueError("`clip` and `as_bytes` work on data in [0, 1]. Pass the range of the data as `rescale`.")
+        return cls(rescale, check.flag(clip, "clip"), check.flag(as_bytes, "as_bytes"))
+
+    @property
+    def factor(self) -> float:
+        """What the fields of `pixel_fields` must still be multiplied by. Sums take it far more cheaply than maps."""
+        return 1.0 if self.rescale is None or self.as_bytes else 1 / self.rescale
+
+
+def pixel_fields(frames: Frames, pixels: Pixels) -> tuple[Tensor, Tensor]:
+    preds, target = frames.preds, frames.target
+    if pixels.rescale is not None and pixels.clip:
+        preds = preds.clamp(0, pixels.rescale)
+    if pixels.rescale is not None and pixels.as_bytes:
+        # In float32 whatever the input, since the rounding decides which byte a value falls in.
+        preds, target = ((x.float() * (BYTE_RANGE / pixels.rescale)).floor().to(x.dtype) for x in (preds, target))
+    return preds, target
+
+
+def pixel_error(frames: Frames, pixels: Pixels) -> Tensor:
+    if not pixels.clip and not pixels.as_bytes:
+        return frames.error
+    preds, target = frames.shared(pixel_fields, pixels)
+    return preds - target
+
+
+class Extremes(Statistic):
+    """The span of each field and, for data said to be bytes, whether it has fractions."""
+
+    fractions: bool
+    pointwise = True
+
+    def measure(self, frames: Frames) -> Measured:
+        measured: dict[str, Tensor | Peak] = {"cells": frames.cells}
+        for name, values in (("preds", frames.preds), ("target", frames.target)):
+            measured |= {f"{name}_high": frames.highest(values), f"{name}_low": frames.lowest(values)}
+            if self.fractions:
+                measured[f"{name}_fraction"] = Peak((values - values.floor()).amax((-2, -1)))
+        return measured
+
+
+class DataRangeMixin(BaseDailyMetric):
+    """Checks at `compute()` that the data is on the scale that the metric was told."""
+
+    checks_range: ClassVar[bool] = True
+
+    def __init__(self, *statistics: Statistic, expected_range: float | None = None, **options: Any) -> None:
+        self.expected_range = expected_range if self.checks_range else None
+        self._extremes = Extremes(expected_range == BYTE_RANGE)
+        super().__init__(*statistics, *([] if self.expected_range is None else [self._extremes]), **options)
+
+    def review(self, sums: Sums) -> Iterator[str]:
+        yield from super().review(sums)
+        if self.expected_range is not None:
+            if problem := self._wrong_scale(sums, "target", self.expected_range):
+                raise ValueError(f"The targets {problem}. Set `data_range` to the range of the data, or rescale it.")
+            if problem := self._wrong_scale(sums, "preds", self.expected_range):
+                yield f"The forecasts {problem}. They are scored as they are, so check their scale."
+
+    def _wrong_scale(self, sums: Sums, field: str, expected: float) -> str | None:
+        peaks = sums.of(self._extremes).fields
+        high, low = float(peaks[f"{field}_high"]), -float(peaks[f"{field}_low"])
+        if high - low > 2 * expected:
+            return f"run from {low:.4g} to {high:.4g}, over twice `data_range={expected:g}`"
+        if self._extremes.fractions and high <= 1 and peaks[f"{field}_fraction"] > 0:
+            return f"are fractions that never exceed 1, but `data_range={expected:g}`"
+        return None

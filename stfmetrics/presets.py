@@ -1,0 +1,224 @@
+"""Ready suites. Each takes `only=[...]`, to keep some of its keys, and the options that every metric takes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from stfmetrics import seaice
+from stfmetrics.core import options as check
+from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.suite import Suite
+from stfmetrics.enso import NinoCorrelation, NinoRMSE
+from stfmetrics.metrics import contingency
+from stfmetrics.metrics.correlation import Correlation
+from stfmetrics.metrics.ensemble import CRPS, BrierScore, RankHistogram, Reliability, SpreadSkillRatio
+from stfmetrics.metrics.errors import MAE, MSE, PSNR, RMSE, Bias
+from stfmetrics.metrics.fss import FSS
+from stfmetrics.metrics.scale import BYTE_RANGE
+from stfmetrics.metrics.ssim import SSIM
+from stfmetrics.rainnet.combined import COMPONENTS, PDEM, PEM, component_options
+from stfmetrics.seaice.area import ICE_THRESHOLD
+
+__all__ = ["ensemble", "enso", "nowcast", "rainnet", "sea_ice", "sevir", "video"]
+
+Members = dict[str, Callable[..., BaseDailyMetric]]
+Only = str | Sequence[str] | None
+
+
+def _suite(members: Members, only: Only, options: Mapping[str, Any], **preset: Any) -> Suite:
+    keys = members if only is None else check.one_or_many(only, "only", partial(check.choice, choices=members))[0]
+    return Suite({key: members[key](**options) for key in keys}, preset=preset)
+
+
+def sea_ice(
+    *,
+    threshold: float = ICE_THRESHOLD,
+    pixel_size: float | None = None,
+    cell_area: Any = None,
+    neighbourhood_size: Any = 5,
+    only: Only = None,
+    **options: Any,
+) -> Suite:
+    """The eleven sea-ice scores, for concentration from 0 to 1.
+
+    Args:
+        threshold: Ice is a concentration above this.
+        pixel_size: The side of every cell in km. It is 25 unless `cell_area` is given.
+        cell_area: (H, W) in km2, for the scores in km and km2.
+        neighbourhood_size: The odd window of `fss`, or a list of them.
+    """
+    in_km: dict[str, Any] = {"threshold": threshold, "cell_area": cell_area} | (
+        {} if pixel_size is None else {"pixel_size": pixel_size}
+    )
+    members: Members = {
+        "mae": seaice.MAEPerForecastDay,
+        "rmse": seaice.RMSEPerForecastDay,
+        "mean_target": seaice.SpatialMeanGroundTruthPerForecastDay,
+        "mean_prediction": seaice.SpatialMeanPredictionPerForecastDay,
+        "accuracy": partial(seaice.IceNetAccuracyPerForecastDay, threshold=threshold),
+        "sie_error": partial(seaice.SeaIceExtentErrorPerForecastDay, **in_km),
+        "iiee": partial(seaice.IntegratedIceEdgeErrorPerForecastDay, **in_km),
+        "diiee": partial(seaice.DistanceAveragedIceEdgeErrorPerForecastDay, **in_km),
+        "fss": partial(
+            seaice.FractionalSkillScorePerForecastDay, threshold=threshold, neighbourhood_size=neighbourhood_size
+        ),
+        "centroid_error": seaice.CentroidErrorPerForecastDay,
+        "ssim": seaice.SSIMPerForecastDay,
+    }
+    return _suite(members, only, options, preset="sea_ice")
+
+
+def video(*, protocol: str = "standard", data_range: float = 1.0, only: Only = None, **options: Any) -> Suite:
+    """`mse`, `mae`, `psnr` and `ssim`, for Moving MNIST, TrafficBJ and Human3.6M.
+
+    Args:
+        protocol: "standard" is the textbook recipe. "openstl" and "predrnn" reproduce those codebases.
+        data_range: 1.0 for data in [0, 1], or 255 for bytes.
+    """
+    data_range = check.number(data_range, "data_range", above=0)
+    clipped = {"rescale": data_range, "clip": True}
+    as_bytes = {**clipped, "as_bytes": True, "data_range": BYTE_RANGE}
+    box = {"window": "uniform", "window_size": 7, "sample_covariance": True}
+    protocols: dict[str, tuple[dict[str, Any], ...]] = {
+        "standard": ({}, {"data_range": data_range}, {"data_range": data_range}),
+        # OpenSTL leaves the range to scikit-image, which takes floats to run from -1 to 1.
+        "openstl": (
+            {"rescale": data_range, "reduction": "frame_sum"},
+            {**clipped, "data_range": 1},
+            {**clipped, **box, "data_range": 2},
+        ),
+        "predrnn": ({**clipped, "reduction": "frame_sum"}, as_bytes, {**as_bytes, **box}),
+    }
+    errors, psnr, ssim = protocols[check.choice(protocol, "protocol", protocols)]
+    members: Members = {
+        "mse": partial(MSE, **errors),
+        "mae": partial(MAE, **errors),
+        "psnr": partial(PSNR, **psnr),
+        "ssim": partial(SSIM, **ssim),
+    }
+    return _suite(members, only, options, preset="video", protocol=protocol)
+
+
+def sevir(*, protocol: str = "standard", data_range: float = BYTE_RANGE, only: Only = None, **options: Any) -> Suite:
+    """`mse`, `mae`, `ssim`, `csi`, `pod`, `hss`, `csi_m`, `csi_m_pool4` and `csi_m_pool16`, for SEVIR's VIL.
+
+    Args:
+        protocol: "standard", or "earthformer", where an event is `>=` and MSE and MAE are on the [0, 1] scale.
+        data_range: 255 for bytes, or 1.0 for bytes / 255.
+    """
+    data_range = check.number(data_range, "data_range", above=0)
+    earthformer = check.choice(protocol, "protocol", ["standard", "earthformer"]) == "earthformer"
+    events: dict[str, Any] = {
+        "thresholds": contingency.sevir_thresholds(data_range),
+        "inclusive": earthformer,
+        "expected_range": data_range,
+    }
+    mean_csi = partial(contingency.MeanCSI, data_range=data_range, inclusive=earthformer)
+    members: Members = {
+        "mse": partial(MSE, rescale=data_range if earthformer else None),
+        "mae": partial(MAE, rescale=data_range if earthformer else None),
+        "ssim": partial(SSIM, data_range=data_range),
+        "csi": partial(contingency.CSI, **events),
+        "pod": partial(contingency.POD, **events),
+        "hss": partial(contingency.HSS, **events),
+        "csi_m": mean_csi,
+        "csi_m_pool4": partial(mean_csi, pool=4),
+        "csi_m_pool16": partial(mean_csi, pool=16),
+    }
+    return _suite(members, only, options, preset="sevir", protocol=protocol)
+
+
+def enso(
+    *, lat: Any = None, lon: Any = None, box: Any = "nino34", months: int = 3, only: Only = None, **options: Any
+) -> Suite:
+    """`mse`, `mae`, `nino34_correlation`, `nino34_weighted_correlation` and `nino34_rmse`, for SST anomalies.
+
+    The options are those of `NinoCorrelation`. Without `lat` and `lon` the grid is ICAR-ENSO's.
+    """
+    index = {"lat": lat, "lon": lon, "box": box, "months": months}
+    members: Members = {
+        "mse": MSE,
+        "mae": MAE,
+        "nino34_correlation": partial(NinoCorrelation, **index),
+        "nino34_weighted_correlation": partial(NinoCorrelation, weighted=True, **index),
+        "nino34_rmse": partial(NinoRMSE, **index),
+    }
+    return _suite(members, only, options, preset="enso")
+
+
+def nowcast(
+    *,
+    thresholds: Any = (0.1, 1.0, 5.0),
+    windows: Any = (5, 17, 33),
+    inclusive: bool = False,
+    only: Only = None,
+    **options: Any,
+) -> Suite:
+    """`mae`, `rmse`, `bias`, `csi`, `pod`, `far`, `ets`, `hss`, `frequency_bias` and `fss`, for radar nowcasts.
+
+    Args:
+        thresholds: In the data's units. The defaults suit mm/h.
+        windows: The sizes of the FSS windows, in cells.
+        inclusive: A value at a threshold is an event too.
+    """
+    events = {"thresholds": thresholds, "inclusive": inclusive}
+    members: Members = {
+        "mae": MAE,
+        "rmse": RMSE,
+        "bias": Bias,
+        "csi": partial(contingency.CSI, **events),
+        "pod": partial(contingency.POD, **events),
+        "far": partial(contingency.FAR, **events),
+        "ets": partial(contingency.ETS, **events),
+        "hss": partial(contingency.HSS, **events),
+        "frequency_bias": partial(contingency.FrequencyBias, **events),
+        "fss": partial(FSS, windows=windows, **events),
+    }
+    return _suite(members, only, options, preset="nowcast")
+
+
+def rainnet(
+    *,
+    amo: Mapping[str, float] | None = None,
+    reduction: str = "rms",
+    scope: str = "sample",
+    only: Only = None,
+    **options: Any,
+) -> Suite:
+    """`mppe`, `hrre`, `cpmse`, `ammd`, `hrts`, `cmd`, `pem` and `pdem`, for rain rates in mm/h.
+
+    It takes the options of those scores: `pixel_size`, `step_hours`, `heavy_threshold`, `quantile` and `system` too.
+    """
+    own: dict[str, Any] = {"reduction": reduction, "scope": scope}
+    members: Members = {key: partial(metric, **component_options(key, **own)) for key, metric in COMPONENTS.items()}
+    members |= {"pem": partial(PEM, amo=amo, **own), "pdem": partial(PDEM, amo=amo)}
+    return _suite(members, only, options, preset="rainnet")
+
+
+def ensemble(
+    *,
+    thresholds: Any = None,
+    inclusive: bool = False,
+    fair: bool = False,
+    layout: str = "BMTCHW",
+    per_channel: bool = True,
+    only: Only = None,
+    **options: Any,
+) -> Suite:
+    """`crps`, `spread_skill`, `rank_histogram`, `rmse`, `correlation` and, with thresholds, `brier` and `reliability`.
+
+    Args:
+        fair: Use the fair forms of CRPS and the Brier score.
+        per_channel: True by default here, since an ensemble's channels usually differ in unit.
+    """
+    members: Members = {
+        "crps": partial(CRPS, fair=fair),
+        "spread_skill": SpreadSkillRatio,
+        "rank_histogram": RankHistogram,
+        "rmse": RMSE,
+        "correlation": Correlation,
+    }
+    if thresholds is not None:
+        members["brier"] = partial(BrierScore, thresholds=thresholds, inclusive=inclusive, fair=fair)
+        members["reliability"] = partial(Reliability, thresholds=thresholds, inclusive=inclusive)
+    return _suite(members, only, {"layout": layout, "per_channel": per_channel, **options}, preset="ensemble")

@@ -1,0 +1,160 @@
+"""RainNet's scores of how much it rains: at the peak, and summed over time."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from stfmetrics.core import options as check
+from stfmetrics.core.arrays import Constant
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.metrics.distribution import CellCount, Histogram
+from stfmetrics.rainnet.base import RainMetric, RainStatistic, rain
+
+# The leading bits of a float32 are a logarithmic scale that is exact on every device. Keeping 9 of the 23 bits
+# of its fraction gives bins under 0.2% wide, here from 2^-9 to 2^11 mm/h.
+_DROPPED_BITS = 14
+_FIRST_KEY, _LAST_KEY = ((127 + exponent) << 23 - _DROPPED_BITS for exponent in (-9, 11))
+
+
+@cache
+def _rain_edges() -> Constant:
+    keys = torch.arange(_FIRST_KEY, _LAST_KEY + 1, dtype=torch.int32, device="cpu")
+    return Constant((keys << _DROPPED_BITS).view(torch.float32))
+
+
+class RainHistogram(Histogram, RainStatistic):
+    def bin_of(self, frames: Frames, values: Tensor) -> Tensor:
+        # A negative rate has a negative key, and so joins the dry cells.
+        keys = values.float().view(torch.int32) >> _DROPPED_BITS
+        return keys.clamp_(_FIRST_KEY - 1, _LAST_KEY).sub_(_FIRST_KEY - 1).long()
+
+    def passes(self, shape: Shape) -> int:
+        return 50
+
+
+class MPPE(RainMetric):
+    """Mesoscale peak precipitation error: abs(Q(p) - Q(t)), for the 0.999 quantile Q. From 0 up; 0 is perfect.
+
+    The quantile runs over all scored cells, dry ones included. It is good to 0.2% from 0.002 to 2048 mm/h,
+    and lower rates count as 0.
+
+    Source: after Chen et al. 2020.
+    """
+
+    unit = "mm/h"
+    refuses: ClassVar[Mapping[str, str]] = {}
+
+    def statistics(self) -> list[Statistic]:
+        return [RainHistogram(_rain_edges()), CellCount()]
+
+    def _peak(self, sums: Sums, field: str) -> Tensor:
+        return RainHistogram(_rain_edges()).quantiles(sums, field, (self.quantile,), below=0.0)[..., 0]
+
+    def score(self, sums: Sums) -> Tensor:
+        error = (self._peak(sums, "preds") - self.amo(sums)).abs()
+        return error.where(error.isfinite(), torch.nan)
+
+    def amo(self, sums: Sums) -> Tensor:
+        return self._peak(sums, "target")
+
+    def review(self, sums: Sums) -> Iterator[str]:
+        if self._peak(sums, "target").isinf().any():
+            raise ValueError("The targets' peak is over 2048 mm/h. Pass rain rates in mm/h, with NaN for fill values.")
+        if self._peak(sums, "preds").isinf().any():
+            yield "The forecasts' peak is over 2048 mm/h, so MPPE is NaN."
+
+
+class CumulativeErrors(RainStatistic):
+    """At each lead n, the squares of the error and of the truth summed over leads 1..n, divided by n."""
+
+    whole_samples = True
+
+    def measure(self, frames: Frames) -> Measured:
+        error = truth = torch.zeros((), dtype=frames.dtype, device=frames.device)
+        rows = []
+        for leads, step in enumerate(frames.by_lead(), 1):
+            preds, target = rain(step)
+            error, truth = preds.sub_(target).add_(error), target.add_(truth)
+            rows.append((step.total(error * error) / leads, step.total(truth * truth) / leads, step.cells))
+        columns = (torch.stack(column, 1).flatten(0, 1) for column in zip(*rows, strict=True))
+        return dict(zip(("error", "truth", "cells"), columns, strict=True))
+
+
+class RunningMaps(RainStatistic):
+    """For each cell, the error, the truth and the weight, each summed over the whole record."""
+
+    whole_samples = True
+    weighted = False
+
+    def measure(self, frames: Frames) -> Measured:
+        totals: Tensor | float = 0.0
+        for step in frames.by_lead():
+            preds, target = rain(step)
+            weight = step.masked(torch.ones_like(target) if step.weights is None else step.weights.expand_as(target))
+            totals = torch.stack([preds - target, target, weight], 1).double().add_(totals)
+        assert isinstance(totals, Tensor)
+        masks = frames.region_masks
+        error, truth, weight = (totals[:, :, None] if masks is None else totals[:, :, None] * masks).unbind(1)
+        return {"error": error, "truth": truth, "weight": weight}
+
+    def maps(self, shape: Shape) -> int:
+        return 20
+
+    def width(self, shape: Shape) -> int:
+        return 3 * shape.height * shape.width // shape.leads
+
+
+class CPMSE(RainMetric):
+    """Cumulative precipitation MSE: the mean of (sum of p - t over leads 1..n)^2 / n. From 0 up; 0 is perfect.
+
+    The overall value is that of the last lead. A cell adds nothing at a lead where it is excluded.
+
+    Args:
+        scope: "sample" starts the sums anew for each sample. "record" keeps one running map over all updates,
+            for a long record cut into batches. It has no lead axis, and `sample_weight` only drops samples.
+
+    Source: after Chen et al. 2020.
+    """
+
+    unit = "(mm/h)^2"
+    over_leads = "last"
+    refuses: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, *, scope: str = "sample", **options: Any) -> None:
+        self.has_leads = check.choice(scope, "scope", ["sample", "record"]) == "sample"
+        for name in () if self.has_leads else ("groups", "bootstrap"):
+            if options.get(name):
+                raise ValueError(f"CPMSE with `scope='record'` does not take `{name}`: the record is a single sample.")
+        super().__init__(**options)
+
+    def statistics(self) -> list[Statistic]:
+        return [CumulativeErrors()] if self.has_leads else [RunningMaps(), ScoredSteps()]
+
+    def _mean_square(self, sums: Sums, field: str) -> Tensor:
+        if self.has_leads:
+            return sums.fields[field] / sums.cells
+        squares = (sums.weight * sums.fields[field] ** 2).sum((-2, -1)) / sums.weight.sum((-2, -1))
+        return squares / sums.of(ScoredSteps()).steps.sum(1, keepdim=True)
+
+    def score(self, sums: Sums) -> Tensor:
+        return self._mean_square(sums, "error")
+
+    def amo(self, sums: Sums) -> Tensor:
+        return self._mean_square(sums, "truth")
+
+    def spoiled(self, broken: Tensor) -> Tensor:
+        return broken.cumsum(1)
+
+
+class ScoredSteps(Statistic):
+    """How many frames of the record have a scored cell."""
+
+    pointwise = True
+    weighted = False
+
+    def measure(self, frames: Frames) -> Measured:
+        return {"steps": frames.cells.sign()}

@@ -1,0 +1,94 @@
+"""Checks that catch percent, flag values and an inverted land mask."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from stfmetrics.core.arrays import Constant
+from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.cells import grid_mask
+from stfmetrics.core.frames import Frames, indicator
+from stfmetrics.core.statistic import Measured, Peak, Shape, Statistic, Sums, require_one_channel
+from stfmetrics.metrics.errors import Totals
+
+# Under the 0.004 by which NSIDC's first flag exceeds 1.
+_ROUNDING = 1e-3
+_PERCENT_LIKE_MEAN = 1.5
+_MARGINAL_ICE = (0.15, 0.95)
+
+
+class IceUnderLand(Statistic):
+    """Whether the truth has ice on scored cells, and partial ice on land."""
+
+    land: Constant
+    pointwise = True
+
+    def measure(self, frames: Frames) -> Measured:
+        low, high = _MARGINAL_ICE
+        marginal = indicator(torch.lt, (frames.unmasked_target - (low + high) / 2).abs_(), (high - low) / 2)
+        above_zero = (frames.shared(_highest_target) - frames.limit("target", 0.0)).flatten()
+        return {
+            "cells": frames.cells,
+            "scored_ice": Peak(above_zero),
+            "land_ice": Peak(marginal.mul_(frames.constant(self.land)).amax((-2, -1))),
+        }
+
+
+def _highest_target(frames: Frames) -> torch.Tensor:
+    return frames.target.amax((-2, -1), keepdim=True)
+
+
+class ConcentrationRange(Statistic):
+    """The range of the scored truth, less what its dtype's rounding explains."""
+
+    pointwise = True
+
+    def measure(self, frames: Frames) -> Measured:
+        return {
+            "cells": frames.cells,
+            "above": Peak(frames.shared(_highest_target).flatten() - frames.limit("target", 1.0)),
+            "below": Peak(frames.limit("target", 0.0, inclusive=True) - frames.target.amin((-2, -1))),
+        }
+
+    def check(self, shape: Shape) -> None:
+        require_one_channel(shape, "sea-ice concentration")
+
+
+class LandCheckMixin(BaseDailyMetric):
+    """Refuses, at `compute()`, a `land_mask` that is True on the ocean."""
+
+    def __init__(self, *statistics: Statistic, **options: Any) -> None:
+        land = options.get("land_mask")
+        self._land_checks = [] if land is None else [IceUnderLand(Constant(grid_mask(land, "land_mask")))]
+        super().__init__(*statistics, *self._land_checks, **options)
+
+    def review(self, sums: Sums) -> Iterator[str]:
+        for found in map(sums.of, self._land_checks):
+            if found.land_ice > 0 >= found.scored_ice:
+                raise ValueError(
+                    "`land_mask` looks inverted: no scored cell ever held ice, and cells under the mask did. "
+                    "`land_mask` is True on land. Pass an array that is True on the ocean as `mask=`."
+                )
+        yield from super().review(sums)
+
+
+class SicOnlyMetricMixin(LandCheckMixin):
+    """For scores of one channel of sea-ice concentration, from 0 to 1. It refuses percent and flag values."""
+
+    def __init__(self, *statistics: Statistic, **options: Any) -> None:
+        super().__init__(*statistics, ConcentrationRange(), Totals(), **options)
+
+    def review(self, sums: Sums) -> Iterator[str]:
+        yield from super().review(sums)
+        found = sums.of(ConcentrationRange())
+        if found.above > _ROUNDING or found.below > _ROUNDING:
+            extreme = 1 + found.above if found.above > _ROUNDING else -found.below
+            raise ValueError(
+                f"A scored target is {float(extreme):.4g}, but concentration runs from 0 to 1. If it is in percent, "
+                "divide by 100. If it holds flag values, such as 1.016 or 2.54 on land, set them to NaN "
+                "or pass `land_mask=`."
+            )
+        totals = sums.of(Totals())
+        if (mean := float(totals.preds.sum() / totals.cells.sum())) > _PERCENT_LIKE_MEAN:
+            yield f"The mean forecast concentration is {mean:.3g}, which looks like percent. If so, divide it by 100."

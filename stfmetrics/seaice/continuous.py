@@ -1,0 +1,65 @@
+"""Sea-ice scores of the concentration itself. They are the general scores, with the sea-ice checks."""
+
+from typing import Any
+
+from stfmetrics.core import options as check
+from stfmetrics.metrics.centroid import CentroidError
+from stfmetrics.metrics.errors import MAE, RMSE, MeanPrediction, MeanTarget
+from stfmetrics.metrics.ssim import SSIM
+from stfmetrics.seaice.checks import LandCheckMixin, SicOnlyMetricMixin
+
+
+class MAEPerForecastDay(MAE, LandCheckMixin):
+    """Mean absolute error of the concentration: the mean of abs(p - t). From 0 up; 0 is perfect."""
+
+
+class RMSEPerForecastDay(RMSE, LandCheckMixin):
+    """Root mean squared error of the concentration: the root of the mean of (p - t)^2. From 0 up; 0 is perfect."""
+
+
+class SpatialMeanGroundTruthPerForecastDay(MeanTarget, LandCheckMixin):
+    """Mean true concentration: the mean of t over scored cells. From 0 to 1."""
+
+
+class SpatialMeanPredictionPerForecastDay(MeanPrediction, LandCheckMixin):
+    """Mean forecast concentration: the mean of p over scored cells. From 0 to 1."""
+
+
+class CentroidErrorPerForecastDay(CentroidError, SicOnlyMetricMixin):
+    """Centroid error of the ice: the mean distance between the centres of mass of p and t. From 0 up; 0 is perfect."""
+
+
+class SSIMPerForecastDay(SSIM, LandCheckMixin):
+    """Structural similarity of the concentration: `SSIM` with `padding="zeros"`. From -1 to 1; 1 is perfect.
+
+    It takes any values, so `max_val` is not checked against the data.
+
+    Args:
+        max_val: The span of the data.
+        filter_size: The Gaussian window's odd size, in cells.
+        filter_sigma: Its standard deviation, in cells.
+
+    Source: Wang et al. 2004.
+    """
+
+    checks_range = False
+
+    def __init__(
+        self,
+        *,
+        max_val: float = 1.0,
+        filter_size: int = 11,
+        filter_sigma: float = 1.5,
+        k1: float = 0.01,
+        k2: float = 0.03,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            data_range=check.number(max_val, "max_val", above=0),
+            window_size=check.odd(filter_size, "filter_size", least=3),
+            sigma=check.number(filter_sigma, "filter_sigma", above=0),
+            k1=k1,
+            k2=k2,
+            padding="zeros",
+            **options,
+        )

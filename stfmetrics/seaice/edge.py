@@ -1,0 +1,160 @@
+"""Sea-ice scores of the ice edge: a scored ice cell beside a scored cell of water."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from stfmetrics.core import options as check
+from stfmetrics.core.arrays import Constant
+from stfmetrics.core.frames import Frames, stored
+from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
+from stfmetrics.metrics.windows import box_sums, window_maps, zero_padded
+from stfmetrics.seaice.area import (
+    ICE_THRESHOLD,
+    AreaStatistic,
+    BaseIceAreaMetric,
+    IceDisagreement,
+    ice,
+    parse_threshold,
+)
+from stfmetrics.seaice.checks import SicOnlyMetricMixin
+
+_USEFUL_FSS = 0.5
+
+
+def _side_neighbours(values: Tensor) -> Tensor:
+    """The sum over each cell's four side neighbours inside the grid."""
+    padded = zero_padded(values, 1, 1)
+    return (padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]).add_(padded[:, 1:-1, :-2]).add_(padded[:, 1:-1, 2:])
+
+
+def edges(frames: Frames, threshold: float) -> list[Tensor]:
+    """The forecast's edge cells, and the truth's."""
+    scored = 1 if frames.scored is None else frames.scored
+    return [stored(torch.minimum(cover, _side_neighbours(scored - cover))) for cover in frames.shared(ice, threshold)]
+
+
+class EdgeLength(AreaStatistic):
+    """The length of both edges together."""
+
+    melsom: bool
+
+    def measure(self, frames: Frames) -> Measured:
+        forecast, observed = map(self._lengths, frames.shared(edges, self.threshold))
+        return {"length": frames.total(self.by_length(frames, forecast + observed), zeroed=True)}
+
+    def _lengths(self, edge: Tensor) -> Tensor:
+        if not self.melsom:
+            return edge
+        # Each of the two ends of a cell that has no edge cell beside it leaves along a diagonal.
+        diagonal_ends = (2 - _side_neighbours(edge)).relu()
+        return edge * (1 + (math.sqrt(2) - 1) / 2 * diagonal_ends)
+
+    def passes(self, shape: Shape) -> int:
+        return 35 if self.melsom else 18
+
+    def maps(self, shape: Shape) -> int:
+        return 8
+
+
+class DistanceAveragedIceEdgeErrorPerForecastDay(BaseIceAreaMetric):
+    """Distance-averaged ice-edge error: 2 IIEE / (the length of both edges), pooled. From 0 up; 0 is perfect.
+
+    It is NaN with no edge.
+
+    Args:
+        edge_length: "cells" counts edge cells, which overstates a diagonal displacement by 42%.
+            "melsom" makes diagonal steps longer.
+
+    Source: Melsom et al. 2019.
+    """
+
+    unit = "km"
+    higher_is_better = False
+
+    def __init__(self, *, edge_length: str = "cells", **options: Any) -> None:
+        self._melsom = check.choice(edge_length, "edge_length", ["cells", "melsom"]) == "melsom"
+        super().__init__(**options)
+
+    def statistics(self, threshold: float, area: Constant | None) -> list[Statistic]:
+        self._length = EdgeLength(threshold, area, self._melsom)
+        return [IceDisagreement(threshold, area), self._length]
+
+    def score(self, sums: Sums) -> Tensor:
+        return 2 * self.pixel_size * ratio(sums.wrong, sums.of(self._length).length)
+
+
+class EdgeFractions(Statistic):
+    """How the shares of edge cells differ between the two fields, in windows centred on every cell, land included."""
+
+    threshold: float
+    sizes: tuple[int, ...]
+
+    def measure(self, frames: Frames) -> Measured:
+        windows = (box_sums(edge, self.sizes, padded=True) for edge in frames.shared(edges, self.threshold))
+        centres = frames.total(torch.ones_like(frames.scored_map[:1]), zeroed=True)
+        errors, references = [], []
+        for size, forecast, observed in zip(self.sizes, *windows, strict=True):
+            gap, both = stored(forecast - observed), stored(forecast + observed)
+            error = frames.total(gap * gap, zeroed=True) / size**4
+            of_edges = (error + frames.total(both * both, zeroed=True) / size**4) / 2
+            of_the_rest = of_edges + 2 * (centres - frames.total(both, zeroed=True) / size**2)
+            errors.append(error)
+            references.append(torch.minimum(of_edges, of_the_rest))
+        return {"error": torch.stack(errors, -1), "reference": torch.stack(references, -1)}
+
+    def passes(self, shape: Shape) -> int:
+        return sum(8 + 6 * size.bit_length() for size in self.sizes)
+
+    def maps(self, shape: Shape) -> int:
+        return 6 + window_maps(shape, self.sizes)
+
+
+class FractionalSkillScorePerForecastDay(SicOnlyMetricMixin):
+    """Ice-edge fractions skill score: 1 - sum (f - o)^2 / sum R, pooled. Up to 1; 1 is perfect.
+
+    f and o are the shares of forecast and true edge cells in the window around each cell. For each frame, R is the
+    smaller of sum (f^2 + o^2) and sum ((1 - f)^2 + (1 - o)^2). It is NaN with no edge.
+
+    Args:
+        threshold: Ice is a concentration above this.
+        neighbourhood_size: The window's odd size in cells. A list adds an axis.
+
+    Source: Roberts and Lean 2008; Melsom et al. 2019.
+    """
+
+    perfect = 1.0
+    higher_is_better = True
+    refuses: ClassVar[Mapping[str, str]] = {
+        "weights": "its windows are centred on land too, where cells have no weight"
+    }
+
+    def __init__(self, *, threshold: float = ICE_THRESHOLD, neighbourhood_size: Any = 1, **options: Any) -> None:
+        self.sizes, labels = check.one_or_many(neighbourhood_size, "neighbourhood_size", check.odd)
+        super().__init__(EdgeFractions(parse_threshold(threshold), self.sizes), **options)
+        self.axes = {"window": labels}
+
+    def score(self, sums: Sums) -> Tensor:
+        return 1 - ratio(sums.error, sums.reference)
+
+    def effective_resolution(self) -> Tensor:
+        """For each lead, the size in cells at which the score first reaches 0.5, linearly interpolated. It syncs.
+
+        It is the smallest size if that one reaches 0.5 already, and NaN if none does.
+        """
+        if len(self.sizes) < 2:
+            raise ValueError(
+                "`effective_resolution` needs a curve. Pass a list such as `neighbourhood_size=[1, 3, 5, 9]`."
+            )
+        curve = self.compute()
+        sizes, order = curve.new_tensor(self.sizes).sort()
+        curve = curve[..., order]
+        reached = curve >= _USEFUL_FSS
+        after = reached.byte().argmax(-1, keepdim=True)
+        before = (after - 1).clamp(min=0)
+        low, high = curve.gather(-1, before), curve.gather(-1, after)
+        part = ((_USEFUL_FSS - low) / (high - low)).where(after > 0, 0)
+        return torch.lerp(sizes[before], sizes[after], part).squeeze(-1).where(reached.any(-1), torch.nan)
