@@ -24,3 +24,8 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks
+
+gpu: $(READY)
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA GPU'"
+	$(BIN)/pytest --numprocesses 4 tests/test_cuda.py
+	$(BIN)/python -m benchmarks --device cuda

@@ -125,7 +125,9 @@ class Frames:
     def weights(self) -> Tensor | None:
         """The relative weight of each cell, whether scored or not. None when all are equal."""
         fixed = self.constant(self._cells.weights) if self._cells.weights else None
-        return product(fixed, self._optional("weight"))
+        given = self._optional("weight")
+        # A weight of 0 excludes its cell, just as a mask does.
+        return product(fixed, None if given is None else given + indicator(torch.eq, given, 0))
 
     @property
     def region_masks(self) -> Tensor | None:

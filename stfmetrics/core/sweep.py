@@ -47,7 +47,7 @@ class Sweep:
         fields = [name for statistic in self.keys for name, fixed in statistic.fields.items() if fixed is None]
         self.keywords = [*KEYWORDS, *fields, *(name for statistic in self.keys for name in statistic.series)]
         together = tuple(s for s in self.keys if s.compilable)
-        self._runs = [together, *((statistic,) for statistic in self.keys if statistic not in together)]
+        self.runs = [together, *((statistic,) for statistic in self.keys if statistic not in together)]
 
     def measure(self, batch: Batch, tallies: Tallies) -> Iterator[tuple[slice, list[_Rows]]]:
         """The terms of a few samples at a time, so that wide sums and many replicates stay within the memory."""
@@ -63,7 +63,7 @@ class Sweep:
             samples = slice(start, start + step) if step < shape.samples else slice(None)
             yield (
                 samples,
-                [rows for run in self._runs for rows in self._rows(run, batch, samples, tallies, memory * 2 // 3)],
+                [rows for run in self.runs for rows in self._rows(run, batch, samples, tallies, memory * 2 // 3)],
             )
 
     def _rows(

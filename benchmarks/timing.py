@@ -1,0 +1,90 @@
+"""Times and peak memory."""
+
+import ctypes
+import os
+import platform
+import time
+from contextlib import contextmanager
+
+import torch
+
+MODES = {"compiled": "1", "eager": "0"}
+
+
+@contextmanager
+def compile_mode(mode):
+    os.environ["STFMETRICS_COMPILE"] = MODES[mode]
+    try:
+        yield
+    finally:
+        del os.environ["STFMETRICS_COMPILE"]
+
+
+def in_mode(mode, call):
+    def run():
+        with compile_mode(mode):
+            call()
+
+    return run
+
+
+def keep_freed_memory():
+    """Stop glibc from handing large blocks back, which costs the peers up to five times their best time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+def _seconds(call, repeats, device):
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    wait()
+    return (time.perf_counter() - start) / repeats
+
+
+def best_times(calls, device, rounds=7, seconds=0.04):
+    """The best time of each call in seconds, after a warm-up. The calls take turns, so all see the same machine."""
+    for call in calls.values():
+        call()
+    best = {name: _seconds(call, 1, device) for name, call in calls.items()}
+    for turn in range(rounds):
+        for name, call in calls.items():
+            if best[name] * turn < 1.0:
+                best[name] = min(best[name], _seconds(call, max(int(seconds / best[name]), 1), device))
+    return best
+
+
+def extra_bytes(call, device):
+    """The most memory that torch held during a call, beyond what it held before."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        call()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def describe(device):
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    return f"{name}, torch {torch.__version__}"

@@ -1,0 +1,120 @@
+"""Finds every exported metric, and builds it with options and data that suit any of them."""
+
+import inspect
+from dataclasses import dataclass, field
+
+import torch
+
+import stfmetrics as stf
+
+GRID = (24, 48)
+MEMBERS = 3
+# By the name of a constructor's keyword.
+REQUIRED = {
+    "data_range": 1.0,
+    "thresholds": [0.3, 0.6],
+    "windows": [1, 4],
+    "quantiles": [0.5, 0.9],
+    "bins": torch.linspace(-0.5, 1.5, 81),
+    "climatology": torch.full((1, 1, 1, 1, 1), 0.4),
+    "heavy_threshold": 0.7,
+}
+
+
+def exported_metrics():
+    modules = (stf, stf.seaice, stf.rainnet, stf.enso)
+    found = (getattr(module, name) for module in modules for name in module.__all__)
+    metrics = [cls for cls in found if inspect.isclass(cls) and issubclass(cls, stf.BaseDailyMetric)]
+    return [cls for cls in metrics if not cls.__name__.endswith(("Metric", "Mixin"))]
+
+
+@dataclass(frozen=True)
+class Case:
+    cls: type
+    options: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return "-".join([self.cls.__name__, *self.options])
+
+    @property
+    def is_ensemble(self):
+        return "M" in self.cls.default_layout
+
+    @property
+    def waits_for_device(self):
+        return self.cls is stf.seaice.IceEdgeDistance or self.options.get("system") == "largest"
+
+    @property
+    def keywords(self):
+        constructors = (vars(base).get("__init__") for base in self.cls.__mro__)
+        keywords = {name for init in constructors if init for name in inspect.signature(init).parameters}
+        return keywords - {"data_range"} if "max_val" in keywords else keywords
+
+    def build(self, **options):
+        required = {name: value for name, value in REQUIRED.items() if name in self.keywords}
+        return self.cls(**required | self.options | options)
+
+    def data(self, samples=5, leads=4, seed=0, grid=GRID):
+        return drifting_fields(samples, leads, grid, MEMBERS if self.is_ensemble else None, seed)
+
+
+CASES = [Case(cls) for cls in exported_metrics()]
+# Options that take another path through a statistic.
+VARIANTS = [
+    Case(stf.CSI, {"pool": 5, "inclusive": True}),
+    Case(stf.FSS, {"padding": "valid"}),
+    Case(stf.MAE, {"reduction": "frame_sum", "rescale": 1.0, "clip": True, "as_bytes": True}),
+    Case(stf.CRPS, {"fair": True}),
+    Case(stf.rainnet.CPMSE, {"scope": "record"}),
+    Case(stf.rainnet.CMD, {"system": "largest"}),
+    Case(stf.seaice.FractionalSkillScorePerForecastDay, {"neighbourhood_size": [3, 9]}),
+    Case(stf.seaice.DistanceAveragedIceEdgeErrorPerForecastDay, {"edge_length": "melsom"}),
+]
+
+
+def drifting_fields(samples, leads, grid=GRID, members=None, seed=0, channels=1):
+    """Noisy waves in [0, 1] that drift with the lead, and a forecast that drifts too fast. Laid out as B[M]TCHW."""
+    generator = torch.Generator().manual_seed(seed)
+    phase = 6 * torch.rand(samples, 1, channels, 1, 1, generator=generator)
+    lead = torch.arange(leads).view(-1, 1, 1, 1)
+    rows, columns = torch.arange(grid[0])[:, None], torch.arange(grid[1])
+
+    def waves(speed):
+        smooth = 0.4 + 0.5 * torch.sin(rows / 5 + phase + speed * lead) * torch.cos(columns / 7 - phase + 0.2 * lead)
+        return (smooth + 0.05 * torch.randn(smooth.shape, generator=generator)).clamp(0, 1)
+
+    target = waves(0.3)
+    preds = waves(0.45) if members is None else torch.stack([waves(0.35 + m / members / 4) for m in range(members)], 1)
+    return preds, target
+
+
+def coast(grid=GRID):
+    """A land mask."""
+    land = torch.zeros(grid, dtype=torch.bool)
+    land[: grid[0] // 5, : grid[1] // 4] = land[11, 20] = True
+    return land
+
+
+def halves(grid=GRID):
+    """Regions that overlap."""
+    rows, columns = torch.meshgrid(torch.arange(grid[0]), torch.arange(grid[1]), indexing="ij")
+    return {"west": columns < 0.6 * grid[1], "south": rows >= 0.4 * grid[0]}
+
+
+def scored(metric, preds, target, **keywords):
+    metric.update(preds, target, **keywords)
+    return metric
+
+
+def assert_same(actual, expected, rtol=1e-6):
+    """Equal to `rtol` of each value, or of the largest, since a signed score may be near 0."""
+    actual, expected = torch.as_tensor(actual).cpu().double(), torch.as_tensor(expected).cpu().double()
+    finite = expected[expected.isfinite()]
+    scale = float(finite.abs().max()) if len(finite) else 0.0
+    torch.testing.assert_close(actual, expected, rtol=rtol, atol=rtol * scale + 1e-9, equal_nan=True)
+
+
+def assert_same_scores(actual, expected, rtol=1e-6):
+    assert expected.overall().isfinite().any()
+    assert_same(actual.compute(), expected.compute(), rtol)
+    assert_same(actual.overall(), expected.overall(), rtol)

@@ -1,0 +1,97 @@
+"""The same scores on a GPU. `make gpu` runs these, and the benchmark."""
+
+import math
+
+import pytest
+import torch
+
+import stfmetrics as stf
+from stfmetrics.core import kernel
+from tests.catalogue import CASES, VARIANTS, assert_same, assert_same_scores, coast, drifting_fields, halves, scored
+from tests.ranks import on_ranks
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+every_case = pytest.mark.parametrize("case", CASES + VARIANTS, ids=str)
+
+
+def with_gaps(case):
+    preds, target = case.data()
+    target[..., 3, 30] = target[1, 2, :, 12, 25] = preds[..., coast()] = math.nan
+    return preds, target
+
+
+@every_case
+@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
+def test_equals_the_cpu_under_autocast_and_tf32_and_never_waits(case, mode, monkeypatch):
+    preds, target = with_gaps(case)
+    expected = scored(case.build(land_mask=coast()), preds, target)
+    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    metric, preds, target = case.build(land_mask=coast()), preds.cuda(), target.cuda()
+    with torch.autocast("cuda"):
+        metric.update(preds[:2], target[:2])
+        torch.cuda.set_sync_debug_mode("default" if case.waits_for_device else "error")
+        try:
+            metric.update(preds[2:4], target[2:4])
+            metric(preds[4:], target[4:])
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert mode == "0" or kernel.compilations[metric.sweep.runs[0]]
+    assert all(state.is_cuda for state in metric.metric_state.values())
+    assert metric.compute().is_cuda
+    assert_same_scores(metric, expected)
+
+
+@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
+def test_every_option_together(mode, monkeypatch):
+    preds, target = drifting_fields(6, 4)
+    keywords = {"group": torch.arange(6) % 2, "sample_id": torch.arange(6), "sample_weight": torch.arange(6.0)}
+    options = {"regions": halves(), "groups": 2, "bootstrap": 50, "land_mask": coast(), "denormalize": (0, 1)}
+    expected = scored(stf.presets.sea_ice(**options), preds, target, **keywords).result()
+    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
+    for place in (torch.Tensor.cuda, torch.Tensor.numpy):
+        given = {name: place(values) for name, values in keywords.items()}
+        result = scored(stf.presets.sea_ice(**options), preds.cuda(), place(target), **given).result()
+        for key, (low, _) in result.interval().items():
+            assert_same(result.per_lead[key], expected.per_lead[key])
+            assert_same(low, expected.interval()[key][0])
+
+
+@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
+def test_ties_count_exactly(mode, monkeypatch):
+    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
+    values = torch.arange(256, dtype=torch.uint8, device="cuda").view(1, 1, 1, 16, 16)
+    for scaled in (values / 255, values * (1 / 255)):
+        table = scored(stf.POD(thresholds=219 / 255), scaled, torch.ones_like(scaled))
+        assert table.overall() == (255 - 219) / 256
+
+
+def test_a_bad_value_on_the_device_is_an_error_at_compute():
+    preds, target = (x.cuda() for x in drifting_fields(2, 2))
+    metric = scored(stf.MSE(groups=2), preds, target, group=torch.tensor([0, 5], device="cuda"))
+    with pytest.raises(ValueError, match="out of range"):
+        metric.compute()
+
+
+def test_the_state_follows_the_inputs_and_the_module():
+    preds, target = drifting_fields(4, 2)
+    metric = scored(scored(stf.Correlation(), preds[:2], target[:2]), preds[2:].cuda(), target[2:].cuda())
+    assert all(state.is_cpu for state in metric.cpu().metric_state.values())
+    assert_same_scores(metric, scored(stf.Correlation(), preds, target))
+
+
+def last_rank_scores(rank):
+    suite = stf.presets.sea_ice()
+    if rank == torch.distributed.get_world_size() - 1:
+        suite.update(*(x.cuda() for x in drifting_fields(3, 2)))
+    return suite.result().per_lead
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_nccl(count, tmp_path):
+    if torch.cuda.device_count() < count:
+        pytest.skip(f"fewer than {count} GPUs")
+    expected = scored(stf.presets.sea_ice(), *drifting_fields(3, 2)).compute()
+    for found in on_ranks(last_rank_scores, count, tmp_path, "nccl"):
+        for key, values in found.items():
+            assert_same(values, expected[key])
