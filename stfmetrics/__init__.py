@@ -6,7 +6,7 @@ from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.cells import LandMaskMixin
 from stfmetrics.core.combine import compare, merge, skill
 from stfmetrics.core.frames import Frames
-from stfmetrics.core.result import Result
+from stfmetrics.core.result import Result, load
 from stfmetrics.core.statistic import Statistic, Sums
 from stfmetrics.core.suite import Suite
 from stfmetrics.metrics.centroid import CentroidError
@@ -67,6 +67,7 @@ __all__ = [
     "compare",
     "enso",
     "latitude_weights",
+    "load",
     "merge",
     "presets",
     "rainnet",

@@ -1,6 +1,7 @@
 """Finished scores with their labels and settings. Nothing here communicates between ranks."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ from stfmetrics.core.options import Labels
 from stfmetrics.core.tally import Tallies
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from xarray import Dataset
+
     from stfmetrics.core.base import BaseDailyMetric
 
 
@@ -66,6 +70,8 @@ class Result:
     #: The formulas and the sums, with which `merge` scores several results as one.
     metrics: Mapping[str, "BaseDailyMetric"] = field(repr=False)
     tallies: Tallies = field(repr=False)
+    #: The saved recipes of the metrics that `load` could not build, so that saving again loses nothing.
+    unbuilt: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def unwrap(self, by_key: dict[str, Any]) -> Any:
         """A dict by key for a suite, and its one value for a single metric."""
@@ -104,5 +110,29 @@ class Result:
         """The bootstrap's percentile interval `(low, high)`, for each lead or overall."""
         return self._each(lambda score: percentile_interval(score.resampled(overall), level))
 
-    def plot(self, **options: Any) -> Any:
-        raise NotImplementedError
+    def to_xarray(self, units: str | None = None) -> "Dataset":
+        """The scores with labelled axes, intervals, details and settings. `units` is the unit of the data."""
+        from stfmetrics.report.dataset import to_dataset
+
+        return to_dataset(self, units)
+
+    def plot(
+        self, keys: str | Sequence[str] | None = None, *, units: str | None = None, lead_unit: str | None = None
+    ) -> "Figure":
+        """A matplotlib figure of the scores, or of some `keys`: curves by lead, and a plot for each further axis."""
+        from stfmetrics.report.drawing import plot_result
+
+        return plot_result(self, keys, units, lead_unit)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one safetensors file, atomically. `stfmetrics.load` reads it."""
+        from stfmetrics.report.saving import save_result
+
+        save_result(self, path)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read what `Result.save` wrote. It runs no code from the file, and the result still merges and compares."""
+    from stfmetrics.report.saving import load_result
+
+    return load_result(path)
