@@ -1,4 +1,7 @@
-"""The wording of units and labels, which tables, plots and files share."""
+"""The wording of units, labels and numbers, which tables, plots and files share."""
+
+import math
+from collections.abc import Mapping
 
 from stfmetrics.core.options import Label
 from stfmetrics.core.result import Score
@@ -22,3 +25,16 @@ def with_unit(name: str, unit: str | None) -> str:
 
 def label_text(label: Label) -> str:
     return f"{label:g}" if isinstance(label, float) else str(label)
+
+
+def place_text(place: Mapping[str, Label]) -> str:
+    """A position along some axes, as in "north, threshold 0.1". A name speaks for itself, and a number does not."""
+    return ", ".join(
+        label if isinstance(label, str) else f"{axis} {label_text(label)}" for axis, label in place.items()
+    )
+
+
+def number_text(value: float) -> str:
+    if math.isnan(value):
+        return "n/a"
+    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e9 else f"{value:#.4g}" if value else "0"

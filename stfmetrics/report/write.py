@@ -1,0 +1,49 @@
+"""The report's three files."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from stfmetrics._extras import require_extra
+from stfmetrics.core.result import Result
+from stfmetrics.report.atomic import atomic_path
+from stfmetrics.report.tables import write_csv
+
+
+def write_report(
+    results: Mapping[str, Result],
+    out_dir: str | os.PathLike[str],
+    *,
+    units: str | None = None,
+    lead_unit: str | None = None,
+    facts: Mapping[str, str] | None = None,
+) -> None:
+    """Write scores.nc, scores.csv and report.html. No file is replaced until all three are complete.
+
+    Args:
+        results: By model name, with the same keys and axes. Paired differences are taken from the first.
+        out_dir: The folder, which is made if it is missing.
+        units: The unit of the data, such as "mm/h".
+        lead_unit: The unit of the lead labels, such as "minutes".
+        facts: Lines about what was scored, by their heading.
+    """
+    # Here, so that saving a result does not load matplotlib and xarray.
+    from stfmetrics.report.dataset import by_model
+    from stfmetrics.report.page import render_page
+
+    with require_extra("cli"):
+        import netCDF4  # noqa: F401
+
+    if Path(out_dir).is_file():
+        raise ValueError(f"{out_dir} is a file. Give a folder for the report.")
+    page = render_page(results, units, lead_unit, facts or {})
+    dataset = by_model(results, units, lead_unit).assign_attrs(facts=json.dumps(dict(facts or {})))
+    with ExitStack() as stack:
+        netcdf, table, html = (
+            stack.enter_context(atomic_path(Path(out_dir, name))) for name in ("scores.nc", "scores.csv", "report.html")
+        )
+        dataset.to_netcdf(netcdf, engine="netcdf4")
+        write_csv(results, table, units)
+        html.write_text(page, encoding="utf-8")
