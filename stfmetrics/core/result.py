@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
     from stfmetrics.core.base import BaseDailyMetric
 
+#: Along these axes a score is one curve, whose single values rank no model.
+CURVE_AXES = ("rank", "probability", "wavelength")
+
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -36,6 +39,10 @@ class Score:
     perfect: float | None
     higher_is_better: bool | None
     settings: Mapping[str, Any]
+
+    @property
+    def is_curve(self) -> bool:
+        return any(axis in CURVE_AXES for axis in self.axes)
 
     def value(self, overall: bool) -> Tensor:
         return self.overall if overall else self.per_lead

@@ -12,7 +12,7 @@ import numpy as np
 
 from stfmetrics._extras import require_extra
 from stfmetrics.core import options
-from stfmetrics.core.result import Result
+from stfmetrics.core.result import CURVE_AXES, Result
 from stfmetrics.report.estimates import estimates
 from stfmetrics.report.labels import label_text
 from stfmetrics.report.panels import Panel, Planner, Style
@@ -27,7 +27,9 @@ with require_extra("cli"):
 # In inches.
 WIDTH, HEIGHT, TITLE_HEIGHT = 3.7, 2.5, 0.5
 _GREY = "#888888"
-_MOST_MARKERS = 24
+_MOST_MARKERS = 48
+_MOST_TICKS = 8
+_TICK_STEPS = (1, 2, 2.5, 5, 10)
 _LOOK: dict[Any, Any] = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -66,7 +68,8 @@ def plot_result(result: Result, keys: str | Sequence[str] | None, units: str | N
         result = replace(result, scores={key: result.scores[key] for key in chosen})
     planner = Planner(result.scores, ["forecast"], units, lead_unit)
     by_lead, overall = (estimates({"forecast": result}, overall=overall) for overall in (False, True))
-    panels, cut = [], False
+    panels: list[Panel] = []
+    cut = False
     for axis in planner.axes():
         some, more = planner.along(axis, by_lead if axis == "lead" else overall)
         panels, cut = panels + some, cut or more
@@ -85,7 +88,7 @@ def plot_result(result: Result, keys: str | Sequence[str] | None, units: str | N
             axes.set_title(_literal(f"{panel.title}\n{panel.place}".strip()), fontsize=10)
             if panel.legend:
                 handles = [Line2D([], [], **_line(style)) for _, style in panel.legend]
-                axes.legend(handles, [_literal(name) for name, _ in panel.legend], frameon=False, fontsize=8)
+                axes.legend(handles, [_literal(name) for name, _ in panel.legend], edgecolor="none", fontsize=8)
     return figure
 
 
@@ -112,7 +115,7 @@ def _line(style: Style) -> dict[str, Any]:
 
 def _draw(figure: Figure, panel: Panel, x: float, y: float) -> Axes:
     """Draw a panel whose lower left corner lies at (x, y) inches."""
-    left, bottom, right, top = 1.25 if panel.has_rows else 0.65, 0.45, 0.2, 0.18
+    left, bottom, right, top = 1.35 if panel.has_rows else 0.65, 0.45, 0.2, 0.18
     width, height = figure.get_size_inches()
     axes = figure.add_axes(
         ((x + left) / width, (y + bottom) / height, (WIDTH - left - right) / width, (HEIGHT - bottom - top) / height)
@@ -139,8 +142,9 @@ def _draw_rows(axes: Axes, panel: Panel) -> None:
     lines = 2 if len(rows) <= 6 else 1
     names = [textwrap.fill(label_text(label), 17, max_lines=lines, placeholder="…") for label in panel.labels]
     axes.set_yticks(rows, [_literal(name) for name in names])
+    axes.hlines(rows[1:] - 0.5, 0, 1, transform=axes.get_yaxis_transform(), color=_LOOK["grid.color"], linewidth=0.8)
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=_TICK_STEPS))
     axes.grid(axis="x")
 
 
@@ -148,7 +152,9 @@ def _draw_curves(axes: Axes, panel: Panel) -> None:
     named = any(isinstance(label, str) for label in panel.labels)
     x = np.arange(len(panel.labels)) if named else np.array(panel.labels, dtype=float)
     order = np.argsort(x)[: np.isfinite(x).sum()]
-    x = x[order]
+    # A few thresholds or quantiles are spaced evenly, since they often crowd at one end.
+    evenly = named or (panel.axis not in ("lead", *CURVE_AXES) and len(x) <= _MOST_TICKS)
+    x = np.arange(len(order)) if evenly else x[order]
     for style, values in panel.curves:
         value, low, high = values[:, order]
         if panel.axis == "rank":
@@ -156,25 +162,31 @@ def _draw_curves(axes: Axes, panel: Panel) -> None:
             axes.stairs(value, edges, baseline=None, linewidth=1.5, **_line(style))
             axes.vlines(x, low, high, color=style.colour, alpha=0.4)
             continue
-        axes.plot(x, value, marker="o" if len(x) <= _MOST_MARKERS else "", **_line(style))
+        # A line alone would not show a value between two undefined ones.
+        marked = len(x) * len(panel.curves) <= _MOST_MARKERS or np.isnan(value).any()
+        axes.plot(x, value, marker="o" if marked else "", **_line(style))
         if not np.isnan(low).all():
             axes.fill_between(x, low, high, color=style.colour, alpha=0.15, linewidth=0)
     if panel.guide is not None:
         axes.axhline(panel.guide, color=_GREY, linewidth=0.8)
+    # The axis also spans the labels at which a score is undefined.
+    axes.update_datalim(np.column_stack([x, x]), updatey=False)
     axes.set_xlabel(_literal(panel.axis_label))
     # Set positions spare the passes that measure every tick label.
     axes.xaxis.set_label_coords(0.5, -0.13)
     axes.yaxis.set_label_coords(-0.17, 0.5)
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=_TICK_STEPS))
     axes.grid(axis="y")
-    _scale_axes(axes, panel, x, named)
+    if evenly:
+        names = [f"{label:.4g}" if isinstance(label, float) else str(label) for label in panel.labels]
+        step = math.ceil(sum(len(name) + 2 for name in names) / 48)
+        axes.set_xticks(x[::step], [_literal(names[position]) for position in order[::step]])
+    else:
+        _scale_axes(axes, panel, x)
 
 
-def _scale_axes(axes: Axes, panel: Panel, x: np.ndarray, named: bool) -> None:
-    if named:
-        step = math.ceil(sum(len(str(label)) + 2 for label in panel.labels) / 40)
-        axes.set_xticks(x[::step], [_literal(label_text(label)) for label in panel.labels[::step]])
-    elif panel.axis == "wavelength":
+def _scale_axes(axes: Axes, panel: Panel, x: np.ndarray) -> None:
+    if panel.axis == "wavelength":
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.invert_xaxis()
@@ -189,10 +201,7 @@ def _scale_axes(axes: Axes, panel: Panel, x: np.ndarray, named: bool) -> None:
         axes.axhline(1 / len(x), color=_GREY, linewidth=0.8)
         axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
-    elif len(x) <= 8:
-        if panel.axis != "lead" and x[0] > 0 and x[-1] >= 20 * x[0]:
-            axes.set_xscale("log")
-            axes.minorticks_off()
-        axes.set_xticks(x, [f"{value:.4g}" for value in x])
+    elif len(x) <= _MOST_TICKS and np.allclose(np.diff(x, 2), 0):
+        axes.set_xticks(x)
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=bool((x % 1 == 0).all())))

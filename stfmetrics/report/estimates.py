@@ -13,9 +13,6 @@ from stfmetrics.core.result import Result, Score, percentile_interval
 from stfmetrics.core.settings import require_same
 from stfmetrics.report.labels import LEVEL
 
-#: Along these axes a score is one curve, whose single values rank no model.
-CURVE_AXES = ("rank", "probability", "wavelength")
-
 Place = dict[str, Label]
 
 

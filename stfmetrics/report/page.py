@@ -12,7 +12,7 @@ from stfmetrics._extras import require_extra
 from stfmetrics.core.result import Result, Score
 from stfmetrics.report.drawing import panel_svg
 from stfmetrics.report.estimates import common_scores, differences, estimates
-from stfmetrics.report.labels import LEVEL, label_text
+from stfmetrics.report.labels import LEVEL, label_text, unit_text
 from stfmetrics.report.panels import Panel, Planner
 from stfmetrics.report.tables import MOST_ROWS_FOR_A_KEY, rows_of
 
@@ -50,7 +50,7 @@ def render_page(
     ]
     resampled = any(score.replicates for result in results.values() for score in result.scores.values())
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"image": _image, "direction": _direction}
+    environment.filters |= {"image": _image, "direction": _direction, "unit": unit_text}
     template = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(
         version=stfmetrics.__version__,
@@ -71,6 +71,10 @@ def _paired(results: Mapping[str, Result], planner: Planner) -> dict[str, Any]:
         by_lead, overall = (differences(results, overall=overall) for overall in (False, True))
     except ValueError as error:
         return {"refusal": str(error)}
+    # A score with no better direction, such as the mean of the truth, says nothing about which model wins.
+    by_lead, overall = (
+        {key: x for key, x in found.items() if _direction(planner.scores[key])} for found in (by_lead, overall)
+    )
     return {
         "rows": rows_of(overall, planner.scores, planner.units),
         "section": _Section("", "", *planner.along("lead", by_lead, paired=True)),

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stfmetrics.core.options import Labels
-from stfmetrics.core.result import Score
-from stfmetrics.report.estimates import CURVE_AXES, Estimate, Estimates, Place, places
+from stfmetrics.core.result import CURVE_AXES, Score
+from stfmetrics.report.estimates import Estimate, Estimates, Place, places
 from stfmetrics.report.labels import place_text, unit_of, with_unit
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then some of Paul Tol's.
@@ -57,12 +57,14 @@ class Planner:
 
     def axes(self) -> list[str]:
         """The axes worth a plot. A score with a curve axis is plotted along that one alone."""
-        return list(dict.fromkeys(axis for score in self.scores.values() for axis in _plotted_axes(score)))
+        axes = dict.fromkeys(axis for score in self.scores.values() for axis in _plotted_axes(score))
+        return sorted(axes, key=lambda axis: (axis != "lead", axis in CURVE_AXES))
 
     def along(self, axis: str, found: Estimates, *, paired: bool = False) -> tuple[list[Panel], bool]:
-        """The panels along an axis, and whether some were left out. Keys take turns, so that none crowds out another."""
+        """The panels along an axis, and whether some were left out."""
         most = MOST_PANELS_BY_LEAD if axis == "lead" else MOST_PANELS_BY_OTHER_AXIS
-        keys = [key for key, score in self.scores.items() if axis in _plotted_axes(score)]
+        keys = [key for key in found if axis in _plotted_axes(self.scores[key])]
+        # Keys take turns, so that none crowds out another.
         turns = itertools.zip_longest(*(self._panels(key, axis, found[key], paired) for key in keys))
         ranked = ((position, panel) for turn in turns for position, panel in enumerate(turn) if panel)
         taken = list(itertools.islice(ranked, most + 1))
@@ -110,7 +112,7 @@ class Planner:
                 curves, legend = self._curves(by_model, place, lines[some_lines])
             yield Panel(
                 self._title(key),
-                place_text({name: label for name, label in place.items() if (name, others[name]) != ("channel", (0,))}),
+                place_text(place, others),
                 axis,
                 with_unit(axis, unit),
                 labels[some],
@@ -139,7 +141,9 @@ class Planner:
                     style = style._replace(dashes=DASHES[position])
                 curves.append((style, estimate.at(place | line)))
                 if line:
-                    legend[place_text(line)] = style if len(self.models) == 1 else style._replace(colour=INK)
+                    legend[place_text(line, estimate.axes)] = (
+                        style if len(self.models) == 1 else style._replace(colour=INK)
+                    )
         models = [(model, self._style(model)) for model in by_model] if len(self.models) > 1 else []
         return curves, [*models, *legend.items()]
 

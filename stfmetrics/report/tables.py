@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stfmetrics.core.result import Result, Score
-from stfmetrics.report.estimates import CURVE_AXES, Estimates, common_scores, estimates, places
+from stfmetrics.report.estimates import Estimates, common_scores, estimates, places
 from stfmetrics.report.labels import number_text, place_text, unit_of, with_unit
 
 MOST_ROWS_FOR_A_KEY = 24
@@ -50,14 +50,14 @@ def rows_of(overall: Estimates, scores: Mapping[str, Score], units: str | None) 
     rows = []
     for key, by_model in overall.items():
         axes = next(iter(by_model.values())).axes
-        if set(axes) & set(CURVE_AXES):
+        if scores[key].is_curve:
             continue
         for place in itertools.islice(places(axes), MOST_ROWS_FOR_A_KEY):
             found = {model: estimate.at(place).tolist() for model, estimate in by_model.items()}
             values = {model: value for model, (value, _, _) in found.items()}
             intervals = {model: (low, high) for model, (_, low, high) in found.items() if not math.isnan(low)}
             unit, best = unit_of(scores[key], units), _best(scores[key], values)
-            rows.append(SummaryRow(key, place_text(place), unit, values, intervals, best))
+            rows.append(SummaryRow(key, place_text(place, axes), unit, values, intervals, best))
     return rows
 
 

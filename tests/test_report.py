@@ -1,0 +1,254 @@
+import base64
+import csv
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+import xarray as xr
+
+import stfmetrics as stf
+from stfmetrics.report import summary_rows, write_report
+from stfmetrics.report.panels import MOST_PANELS_BY_LEAD
+
+TARGET, NOISE = np.random.default_rng(0).random((2, 12, 3, 1, 16, 16))
+TOP = np.mgrid[:16, :16][0] < 8
+ODD_NAMES = ["<script>document.body.remove()</script>", r"$\oops$ & co", "_hidden", "=1+1", "北极"]
+
+
+def scored(metric, error=0.1, first_id=0):
+    metric.update(TARGET + error * NOISE, TARGET, sample_id=first_id + np.arange(12))
+    return metric.result()
+
+
+def suite(**options):
+    members = {"rmse": stf.RMSE, "bias": stf.Bias, "truth": stf.MeanTarget}
+    return stf.Suite(
+        {key: build(**options) for key, build in members.items()} | {"csi": stf.CSI(thresholds=[0.3, 0.6], **options)}
+    )
+
+
+def page_of(results, folder, **options):
+    write_report(results, folder, **options)
+    return (folder / "report.html").read_text("utf-8")
+
+
+def csv_rows(folder):
+    with (folder / "scores.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def plot_texts(page):
+    images = re.findall(r"base64,([^\"]+)", page)
+    return {text for image in images for text in ElementTree.fromstring(base64.b64decode(image)).itertext()}
+
+
+@pytest.fixture(scope="module")
+def results():
+    errors = {"good": 0.1, "poor": -0.3}
+    return {model: scored(suite(bootstrap=50, leads=[6, 12, 18]), error) for model, error in errors.items()}
+
+
+@pytest.fixture(scope="module")
+def report(results, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report") / "new"
+    write_report(results, folder, units="K", lead_unit="hours", facts={"Truth": "a < b"})
+    return folder
+
+
+def test_netcdf_holds_every_model(results, report):
+    assert sorted(os.listdir(report)) == ["report.html", "scores.csv", "scores.nc"]
+    dataset = xr.load_dataset(report / "scores.nc")
+    assert dataset["csi"].dims == ("model", "lead", "threshold")
+    assert (dataset["rmse"].units, dataset["lead"].units, dataset["lead"].values.tolist()) == (
+        "K",
+        "hours",
+        [6, 12, 18],
+    )
+    for model, result in results.items():
+        np.testing.assert_array_equal(dataset["csi"].sel(model=model), result.per_lead["csi"])
+        np.testing.assert_array_equal(dataset["csi_low"].sel(model=model), result.interval()["csi"][0])
+        assert json.loads(dataset.attrs["settings"])[model] == result.settings
+
+
+def test_csv_is_tidy_and_exact(results, report):
+    rows = {(row["model"], row["score"], row["lead"], row["threshold"]): row for row in csv_rows(report)}
+    assert len(rows) == len(csv_rows(report)) == 2 * (3 + 2) * (3 + 1)
+    assert float(rows["poor", "csi", "12", "0.6"]["value"]) == results["poor"].per_lead["csi"][1, 1]
+    bias = rows["poor", "bias", "overall", ""]
+    assert float(bias["value"]) == pytest.approx(-0.3 * NOISE.mean())
+    assert (float(bias["high"]), bias["unit"]) == (results["poor"].interval(overall=True)["bias"][1], "K")
+
+
+def test_the_best_model_follows_the_direction_of_each_score(results):
+    assert [(row.label, row.best) for row in summary_rows(results, units="K")] == [
+        ("rmse (K)", ("good",)),
+        ("bias (K)", ("good",)),
+        ("truth (K)", ()),
+        ("csi, threshold 0.3", ("good",)),
+        ("csi, threshold 0.6", ("good",)),
+    ]
+
+
+def test_a_diverged_model_or_a_tie_is_never_best():
+    with pytest.warns(UserWarning, match="NaN"):
+        diverged = scored(stf.MAE(), np.nan)
+    (row,) = summary_rows({"diverged": diverged, "sound": scored(stf.MAE())})
+    assert (row.best, row.value_text("diverged"), row.interval_text("sound")) == (("sound",), "n/a", "")
+    assert summary_rows({"a": scored(stf.MAE()), "b": scored(stf.MAE())})[0].best == ()
+
+
+def test_differences_are_those_of_compare(results, report):
+    table = (report / "report.html").read_text("utf-8").split('id="differences"')[1]
+    difference, low, high = (part["rmse"] for part in stf.compare(results["poor"], results["good"], overall=True))
+    assert f'clear">{difference:.4f}<small>{low:.4f} to {high:.4f}<' in table
+
+
+def test_models_that_saw_other_samples_are_not_paired(tmp_path):
+    results = {"a": scored(stf.MAE(bootstrap=9)), "b": scored(stf.MAE(bootstrap=9), first_id=50)}
+    assert "no paired differences. The results saw different samples" in page_of(results, tmp_path)
+
+
+def test_settings_that_differ_between_models_show(tmp_path):
+    page = page_of({"a": scored(stf.MAE()), "b": scored(stf.MAE(mask=TOP))}, tmp_path)
+    assert re.search(r"null for a; array\(16 x 16, \w+\) for b", page)
+
+
+def test_each_axis_gets_its_plot(tmp_path):
+    ensemble = {"layout": "BMTCHW"}
+    members = {
+        "fss": stf.FSS(thresholds=[0.3, 0.6], windows=[3, 5], **ensemble),
+        "mae": stf.MAE(regions={"top": TOP, "bottom": ~TOP}, leads=["Jan", "Feb", "Mar"], **ensemble),
+        "ranks": stf.RankHistogram(),
+        "reliability": stf.Reliability(thresholds=0.5),
+        "spectrum": stf.PowerSpectrum(**ensemble),
+    }
+    metric = stf.Suite(members)
+    metric.update(np.stack([TARGET + NOISE - 0.5, TARGET + 0.1], 1), TARGET)
+    page = page_of({"model": metric.result()}, tmp_path)
+    assert set(re.findall(r'alt="(.*?)"', page)) == {
+        *(f"fss by {axis}" for axis in ("lead", "threshold", "window")),
+        *("mae by lead", "mae by region", "ranks by rank", "reliability by probability", "spectrum by wavelength"),
+    }
+    assert {"Feb", "bottom", "observed frequency"} <= plot_texts(page)
+
+
+def test_many_channels_make_a_bounded_page(tmp_path):
+    metric = stf.Suite({"mae": stf.MAE(layout="BTC", per_channel=True), "pooled": stf.RMSE(layout="BTC")})
+    metric.update(NOISE[:, :, 0].reshape(12, 3, -1)[..., :30], np.zeros((12, 3, 30)))
+    page = page_of({"model": metric.result()}, tmp_path)
+    assert page.count('by lead"') == MOST_PANELS_BY_LEAD
+    assert all(text in page for text in ("pooled by lead", "Only the first plots", "further rows"))
+    assert len(csv_rows(tmp_path)) == 31 * 4
+
+
+def test_a_result_with_no_batch_is_reported_as_undefined(tmp_path):
+    with pytest.warns(UserWarning, match="No batch"):
+        empty = suite().result()
+    assert "n/a" in page_of({"model": empty}, tmp_path)
+    with pytest.raises(ValueError, match="no scores to plot"):
+        empty.plot()
+
+
+def test_a_failed_run_replaces_no_file(results, report, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError("No space left on device")
+
+    shutil.copytree(report, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr("pathlib.Path.write_text", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_report({"other": scored(stf.MAE())}, tmp_path)
+    before, after = ({path.name: path.read_bytes() for path in folder.iterdir()} for folder in (report, tmp_path))
+    assert after == before
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (dict, "dict of model name"),
+        (lambda: {"a": stf.MAE()}, "must be a Result"),
+        (lambda: {"a": scored(stf.MAE()), "b": scored(stf.RMSE())}, "'a' and 'b'.*only one has 'MAE'"),
+        (lambda: {"a": scored(stf.MAE()), "b": scored(stf.MAE(leads=[2, 4, 6]))}, "`lead` is"),
+    ],
+)
+def test_bad_results_are_refused(build, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        write_report(build(), tmp_path)
+
+
+def odd_result(error=0.1):
+    return scored(stf.MAE(regions=dict.fromkeys(ODD_NAMES, TOP), bootstrap=9), error)
+
+
+@pytest.fixture(scope="module")
+def odd_report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("odd")
+    results = {name: odd_result(0.1 * position) for position, name in enumerate(ODD_NAMES, 1)}
+    write_report(results, folder, units=ODD_NAMES[0], lead_unit=ODD_NAMES[1], facts={ODD_NAMES[0]: ODD_NAMES[0]})
+    return folder
+
+
+def test_names_stay_text(odd_report):
+    page = (odd_report / "report.html").read_text("utf-8")
+    assert "<script" not in page
+    assert set(ODD_NAMES[1:]) <= plot_texts(page)
+    for column in ("model", "region"):
+        assert {row[column] for row in csv_rows(odd_report)} == {name.replace("=1", "'=1") for name in ODD_NAMES}
+    assert xr.load_dataset(odd_report / "scores.nc")["model"].values.tolist() == ODD_NAMES
+
+
+PROBE = """<script>onload = () => document.title = JSON.stringify({
+  models: [...document.querySelectorAll("#summary th.number")].map(cell => cell.innerText),
+  best: [...document.querySelectorAll("#summary .best")].map(td => [td.cellIndex, getComputedStyle(td).fontWeight]),
+  drawn: [...document.images].map(image => image.naturalWidth > 0 && image.width > 250),
+  fetched: performance.getEntriesByType("resource").length
+    + document.querySelectorAll("[href], [src]:not([src^=data])").length,
+  overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
+})</script>"""
+
+
+def test_the_page_in_chromium(odd_report, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    page = tmp_path / "alone.html"
+    page.write_text((odd_report / "report.html").read_text("utf-8") + PROBE, "utf-8")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    command = [chromium, *flags, "--window-size=600,900", "--dump-dom", page.as_uri()]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=90).stdout
+    seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
+    # Five regions take two panels by lead, one by region, and two of differences.
+    assert seen == {"models": ODD_NAMES, "best": 5 * [[3, "700"]], "drawn": 5 * [True], "fetched": 0, "overflow": 0}
+
+
+def test_plot_draws_the_values_of_the_chosen_keys(results):
+    before = dict(matplotlib.rcParams)
+    figure = results["good"].plot("rmse", units="K", lead_unit="hours")
+    (axes,) = figure.axes
+    assert (axes.get_title(), axes.get_xlabel()) == ("rmse (K)", "lead (hours)")
+    np.testing.assert_array_equal(axes.lines[0].get_data(), [[6, 12, 18], results["good"].per_lead["rmse"]])
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert dict(matplotlib.rcParams) == before
+    with pytest.raises(ValueError, match="Choose from 'rmse'"):
+        results["good"].plot("rsme")
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_plot_keeps_names_as_text():
+    figure = odd_result().plot()
+    figure.draw_without_rendering()
+    assert [text.get_text().replace(r"\$", "$") for text in figure.axes[0].get_legend().get_texts()] == ODD_NAMES
+
+
+def test_a_score_with_one_lead_is_plotted_as_a_point():
+    metric = stf.MAE()
+    metric.update(NOISE[:, :1], 0 * NOISE[:, :1])
+    assert metric.plot().axes[0].lines[0].get_xdata() == pytest.approx([NOISE[:, :1].mean()])
