@@ -12,7 +12,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(READY)
-	$(BIN)/python examples/sea_ice.py
+	$(BIN)/stfmetrics demo --out demo
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup

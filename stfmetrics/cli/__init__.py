@@ -1,0 +1,24 @@
+"""The `stfmetrics` command."""
+
+import sys
+from collections.abc import Sequence
+
+from stfmetrics._extras import require_extra
+from stfmetrics.cli.ranks import BAD_INPUT, Stopped, complain
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    try:
+        with require_extra("cli"):
+            from stfmetrics.cli.app import app
+
+            app(sys.argv[1:] if arguments is None else list(arguments), prog_name="stfmetrics")
+    except SystemExit as finished:
+        return int(finished.code or 0)
+    except (ValueError, OSError, ImportError) as error:
+        complain(error)
+        return BAD_INPUT
+    except Stopped:
+        return BAD_INPUT
+    return 0

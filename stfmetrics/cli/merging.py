@@ -1,0 +1,61 @@
+"""`stfmetrics merge`: one run from several that scored different starts."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from stfmetrics.cli.output import Run, load_run
+from stfmetrics.core.combine import merge
+from stfmetrics.core.settings import require_same
+from stfmetrics.files.location import natural_order
+
+
+def merge_runs(folders: Sequence[Path], partial: bool) -> Run:
+    runs = [load_run(folder) for folder in folders]
+    first, owners = runs[0], dict[str, Path]()
+    for folder, run in zip(folders, runs, strict=True):
+        if set(run.results) != set(first.results):
+            raise ValueError(
+                f"{folders[0]} scored {', '.join(first.results)}, and {folder} scored {', '.join(run.results)}. "
+                "Give each model the same name in every job, as in unet=forecast.nc."
+            )
+        require_same(_settings(first), _settings(run), f"{folders[0]} and {folder}")
+        if twice := [start for start in run.starts if start in owners]:
+            raise ValueError(
+                f"{len(twice)} starts would count twice: {twice[0]} is in both {owners[twice[0]]} and {folder}. "
+                "Leave out one of the folders, or give each job its own --shard I/N."
+            )
+        owners |= dict.fromkeys(run.starts, folder)
+    plans = {name: count for run in runs for name, count in run.plans.items()}
+    if first.block and len(plans) > 1:
+        raise ValueError(
+            "These jobs numbered their bootstrap blocks apart, so the intervals would be wrong. "
+            "Give every job all the files, and split the starts with --shard I/N."
+        )
+    cautions = list(dict.fromkeys(text for run in runs for text in run.warnings))
+    if (missing := sum(plans.values()) - len(owners)) > 0 and not partial:
+        raise ValueError(
+            f"{missing} of {sum(plans.values())} starts are in none of the folders, so a shard is missing. "
+            "Run it, or pass --partial."
+        )
+    # The jobs have recorded these warnings already.
+    with warnings.catch_warnings(action="ignore"):
+        results = {name: merge(run.results[name] for run in runs) for name in first.results}
+    headings = dict.fromkeys(heading for run in runs for heading in run.facts)
+    return replace(
+        first,
+        results=results,
+        facts={one: " | ".join(dict.fromkeys(run.facts[one] for run in runs if one in run.facts)) for one in headings},
+        warnings=cautions,
+        starts=sorted(owners, key=natural_order),
+        plans=plans,
+        absent_frames=sum(run.absent_frames for run in runs),
+        cells=dict(sum((Counter(run.cells) for run in runs), Counter())),
+    )
+
+
+def _settings(run: Run) -> dict[str, object]:
+    own = {"units": run.units, "lead unit": run.lead_unit, "variable": run.variable, "--block": run.block}
+    return own | {f"model {name}": result.settings for name, result in run.results.items()}

@@ -1,0 +1,104 @@
+"""A finished run, and its folder: the report, and the state that `merge` reads."""
+
+import json
+import re
+import tempfile
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from stfmetrics.cli.terminal import show_facts, show_scores, show_warnings
+from stfmetrics.core.result import Result, load
+from stfmetrics.report import write_report
+from stfmetrics.report.atomic import atomic_path
+
+_RECORD, _FORMAT = Path("state", "run.json"), 1
+
+
+@dataclass(frozen=True)
+class Run:
+    results: dict[str, Result]
+    units: str | None
+    lead_unit: str | None
+    #: The truth's variable, if its file names one.
+    variable: str | None
+    facts: dict[str, str]
+    warnings: list[str]
+    starts: list[str]
+    #: How many starts there were before `--shard`, by a digest of them.
+    plans: dict[str, int]
+    block: int | None
+    absent_frames: int
+    #: How many cells there are in "all", and how many each cause left out.
+    cells: dict[str, int]
+
+    def coverage(self) -> dict[str, str]:
+        total, causes = self.cells["all"], {cause: count for cause, count in self.cells.items() if cause != "all"}
+        planned = sum(self.plans.values())
+        share = f" of {planned}" if planned != len(self.starts) else ""
+        lines = {
+            "Starts scored": f"{len(self.starts)}{share}, from {self.starts[0]} to {self.starts[-1]}",
+            "Cells scored": f"{total - sum(causes.values()):,} of {total:,}",
+            "Cells left out": "; ".join(f"{count:,} {cause}" for cause, count in causes.items()) or "none",
+        }
+        if self.absent_frames:
+            lines["Frames left out"] = f"{self.absent_frames:,}, at leads that the truth or a forecast lacks"
+        if self.block:
+            lines["Bootstrap"] = f"blocks of {self.block} consecutive starts"
+        return lines
+
+
+def require_writable(out: Path) -> None:
+    """Fail before the scoring, and leave nothing behind."""
+    existing = next(path for path in (out, *out.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise ValueError(
+            f"Cannot write to {existing}: {error.strerror}. Give --out a folder that you can write."
+        ) from None
+
+
+def publish(run: Run, out: Path) -> None:
+    require_writable(out)
+    record = out / _RECORD
+    # New state goes beside the old, and replacing the record switches from one to the other in a single step.
+    token = uuid.uuid4().hex[:8]
+    files = {
+        name: f"{position}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:64]}.{token}.safetensors"
+        for position, name in enumerate(run.results)
+    }
+    cautions = {f"Warning {number}": text for number, text in enumerate(run.warnings, 1)}
+    try:
+        with atomic_path(record) as draft:
+            for name, result in run.results.items():
+                result.save(record.with_name(files[name]))
+            draft.write_text(json.dumps({**vars(run), "results": files, "format": _FORMAT}), encoding="utf-8")
+            facts = run.facts | run.coverage() | cautions
+            write_report(run.results, out, units=run.units, lead_unit=run.lead_unit, facts=facts)
+    except BaseException:
+        for file in files.values():
+            record.with_name(file).unlink(missing_ok=True)
+        raise
+    for path in record.parent.glob(f"[0-9]*-*.{'[0-9a-f]' * len(token)}.safetensors"):
+        if path.name not in files.values():
+            path.unlink()
+    show_facts(run.coverage())
+    show_scores(run.results, run.units)
+    show_warnings(run.warnings)
+    show_facts({"Report": str(out / "report.html")})
+
+
+def load_run(folder: Path) -> Run:
+    record = folder / _RECORD
+    if not record.is_file():
+        raise ValueError(f"{folder} holds no finished run: {record} is missing. Give the --out folders of `score`.")
+    try:
+        fields = json.loads(record.read_bytes())
+        if (version := fields.pop("format")) != _FORMAT:
+            raise ValueError(f"its format is {version}, and this version reads {_FORMAT}")
+        return Run(
+            **fields | {"results": {name: load(record.with_name(file)) for name, file in fields["results"].items()}}
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
+        raise ValueError(f"Cannot read the state in {folder}: {str(error).rstrip('.')}. Run that job again.") from None

@@ -1,0 +1,75 @@
+"""What the commands print. Names from files go through `Text`, so that none is read as markup."""
+
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from stfmetrics.cli.catalogue import NAMES, Preset
+from stfmetrics.core.result import Result
+from stfmetrics.report import summary_rows
+
+# A log file has no width to fit, and a cut number would mislead.
+_LOG_WIDTH = 1000
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, soft_wrap=True)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    return console
+
+
+def show_facts(facts: Mapping[str, str]) -> None:
+    console = _console()
+    for heading, text in facts.items():
+        console.print(Text.assemble((f"{heading}: ", "bold"), text))
+
+
+def show_warnings(messages: Sequence[str]) -> None:
+    for message in messages:
+        _console(stderr=True).print(Text.assemble(("Warning: ", "yellow"), message))
+
+
+def show_command(arguments: Sequence[str]) -> None:
+    show_facts({"Running": shlex.join(["stfmetrics", *arguments])})
+
+
+def show_scores(results: Mapping[str, Result], units: str | None) -> None:
+    rows = summary_rows(results, units=units)
+    table = Table(caption="* best" if any(row.best for row in rows) else None, caption_justify="left")
+    table.add_column("all leads", overflow="fold")
+    for model in results:
+        table.add_column(Text(model), justify="right", overflow="fold")
+    for row in rows:
+        cells = [
+            Text.assemble(
+                (f"* {row.value_text(model)}", "bold") if model in row.best else row.value_text(model),
+                (f" ({row.interval_text(model)})", "dim") if model in row.intervals else "",
+            )
+            for model in results
+        ]
+        table.add_row(Text(row.label), *cells)
+    _console().print(table, soft_wrap=False)
+
+
+def show_presets() -> None:
+    for preset in map(Preset, NAMES):
+        options = ", ".join(f"{key}={value}".replace(" ", "") for key, value in preset.defaults.items())
+        summary = (preset.build.__doc__ or "").partition("\n")[0].replace("`", "")
+        show_facts({preset.name: summary, "  --set": options})
+    show_facts({"Every preset": "only=KEY,KEY, per_channel, channels, denormalize, land_mask=FILE, mask=FILE, seed"})
+
+
+@contextmanager
+def progress_bar(starts: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """A function to call with the number of starts that are done."""
+    console = _console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not (shown and console.is_terminal)) as progress:
+        task = progress.add_task("Scoring starts", total=starts)
+        yield lambda done: progress.update(task, completed=done)
