@@ -16,7 +16,7 @@ from stfmetrics.core.cells import LandMaskMixin
 from stfmetrics.core.layout import Layout
 from stfmetrics.core.options import Labels
 from stfmetrics.core.result import Result, Score
-from stfmetrics.core.settings import as_json, keyword_defaults
+from stfmetrics.core.settings import as_json, keyword_defaults, positional_names
 from stfmetrics.core.setup import Setup, parse_scaling
 from stfmetrics.core.statistic import COVERAGE, Statistic, Sums
 from stfmetrics.core.sweep import Sweep
@@ -75,8 +75,9 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     given_options: dict[str, Any]
     default_layout: ClassVar[str] = "BTCHW"
 
-    def __new__(cls, *_: Any, **options: Any) -> Self:
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
         metric = super().__new__(cls)
+        options |= zip(positional_names(cls), arguments, strict=False)
         kept = {name: check.plain(value) for name, value in options.items() if name not in _TORCHMETRICS_OPTIONS}
         vars(metric)["given_options"] = kept
         return metric
@@ -100,7 +101,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         **options: Any,
     ) -> None:
         if unknown := sorted(set(options) - _TORCHMETRICS_OPTIONS):
-            known = {**keyword_defaults(type(self)), **keyword_defaults(BaseDailyMetric)}
+            known = [name for name in keyword_defaults(type(self)) if name not in self.refuses]
             raise ValueError(f"{type(self).__name__} has no option `{unknown[0]}`. It takes: {', '.join(known)}.")
         self.refuse(groups=groups, bootstrap=bootstrap)
         setup = Setup(
@@ -152,7 +153,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         return as_json(
             {
                 "metric": type(self).__name__,
-                **{name: value for name, value in own.items() if name not in common},
+                **{name: value for name, value in own.items() if name not in common and name not in self.refuses},
                 **self.setup.describe(),
                 "statistics": [repr(statistic) for statistic in self.sweep.keys if statistic != COVERAGE],
             }

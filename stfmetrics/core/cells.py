@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core.arrays import Constant, as_tensor
-from stfmetrics.core.options import Labels
+from stfmetrics.core.options import Labels, labels
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Regions:
     owners: Constant = field(repr=False)  # (region, band): 1 where the band is the region's
 
     @classmethod
-    def of(cls, names: Labels, masks: Tensor) -> "Regions":
+    def of(cls, regions: Mapping[Any, Tensor]) -> "Regions":
+        names, masks = labels(list(regions), "regions") or (), torch.stack(list(regions.values()))
         touched = masks.any(-1)
         touched[:, 0] |= ~touched.any(-1)
         rows, owner = touched.T.nonzero(as_tuple=True)
@@ -125,6 +126,6 @@ class LandMaskMixin:
         return Cells(
             allowed=None if allowed is None else Constant(allowed),
             weights=None if weights is None else Constant(weights / weights.max()),
-            regions=None if regions is None else Regions.of(tuple(regions), torch.stack(list(regions.values()))),
+            regions=None if regions is None else Regions.of(regions),
             shapes=tuple(shapes.items()),
         )

@@ -5,7 +5,8 @@ Masks are floats that multiply. On a CPU, eager `where` and boolean arithmetic a
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -246,20 +247,23 @@ class Frames:
         return map(self._physical, [preds] if preds.ndim == 3 else preds.unbind(1))
 
     @cached_property
+    def _first_member(self) -> Tensor:
+        return next(self._unmasked_members())
+
+    @cached_property
+    def _mean_offset(self) -> Tensor:
+        """The ensemble mean less the first member. Equal members then give exactly their value, and kelvin is safe."""
+        offsets = (member - self._first_member for member in islice(self._unmasked_members(), 1, None))
+        return stored(reduce(Tensor.add_, offsets).mul_(1 / self.member_count))
+
+    @cached_property
     def _unmasked_preds(self) -> Tensor:
-        members = self._unmasked_members()
-        first = next(members)
-        if self.member_count == 1:
-            return first
-        # About the first member, so that equal members give exactly their value, and kelvin loses no digits.
-        offsets = next(members) - first
-        for member in members:
-            offsets += member - first
-        return stored(first + offsets * (1 / self.member_count))
+        return self._first_member if self.member_count == 1 else self._first_member + self._mean_offset
 
     @cached_property
     def _unmasked_error(self) -> Tensor:
-        return self._unmasked_preds - self.unmasked_target
+        error = self._first_member - self.unmasked_target
+        return error if self.member_count == 1 else error.add_(self._mean_offset)
 
     @cached_property
     def _allowed(self) -> Tensor | None:

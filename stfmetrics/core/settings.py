@@ -11,13 +11,18 @@ from stfmetrics.core.arrays import Constant
 
 
 @cache
-def keyword_defaults(cls: type) -> dict[str, Any]:
-    """The named keywords of a class's constructor, or of the nearest base that has some."""
-    for base in cls.__mro__:
+def keyword_defaults(cls: type, beyond: type = object) -> dict[str, Any]:
+    """The named keywords of a class's constructor and of those that it inherits, apart from `beyond`'s."""
+    defaults = {}
+    for base in (base for base in reversed(cls.__mro__) if base not in beyond.__mro__):
         parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters.values()
-        if defaults := {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}:
-            return defaults
-    return {}
+        defaults |= {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return defaults
+
+
+def positional_names(cls: type) -> list[str]:
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
 
 
 def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:

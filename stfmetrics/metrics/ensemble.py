@@ -112,9 +112,10 @@ class CRPS(EnsembleMetric):
 
 class EnsembleVariance(SeveralMembers):
     def measure(self, frames: Frames) -> Measured:
-        squares = torch.zeros_like(frames.preds)
+        squares = torch.zeros_like(frames.target)
         for member in frames.members():
-            deviation = member - frames.preds
+            # Through the errors, which hold no offset to round away the spread.
+            deviation = (member - frames.target).sub_(frames.error)
             squares.addcmul_(deviation, deviation)
         variance = frames.total(squares, zeroed=True) / (frames.member_count - 1)
         return {"variance": variance, "variance_of_mean": variance / frames.member_count}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
+from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.settings import keyword_defaults
 from stfmetrics.core.statistic import COVERAGE, Statistic, Sums, ratio
 from stfmetrics.rainnet.amount import CPMSE, MPPE
@@ -23,6 +24,7 @@ COMPONENTS: Mapping[str, type[RainMetric]] = {
 }
 #: The options that only one component takes.
 OWN_OPTIONS = {"hrre": "reduction", "cpmse": "scope"}
+_SHARED_OPTIONS = {*keyword_defaults(RainMetric, beyond=BaseDailyMetric), "groups", "bootstrap"}
 
 
 def component_options(key: str, **given: Any) -> dict[str, Any]:
@@ -39,9 +41,7 @@ class _CombinedMetric(RainMetric):
     ) -> None:
         self.fixed_amo = None if amo is None else self._parse(amo)
         # The components lend their formulas, and hold no state of their own.
-        shared = {
-            name: options[name] for name in (*keyword_defaults(RainMetric), "groups", "bootstrap") if name in options
-        }
+        shared = {name: value for name, value in options.items() if name in _SHARED_OPTIONS}
         self.components = {
             key: COMPONENTS[key](**shared, **component_options(key, reduction=reduction, scope=scope))
             for key in self.keys

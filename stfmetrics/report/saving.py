@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import stfmetrics
@@ -59,7 +60,8 @@ def _result(content: Mapping[str, Any]) -> Result:
             # `compare` reads the coverage. The other sums are only kept, to be saved again.
             statistics = {name: Statistic() for name in saved_names} | {saved_names[0]: COVERAGE}
         else:
-            metrics[key] = metric
+            # With any option that the metric has gained since, so that old and new results merge.
+            metrics[key], scores[key] = metric, replace(score, settings=metric.settings)
             statistics = {name: statistic for statistic, name in metric.sweep.keys.items()}
         # Matched by position, since the names are digests that may differ between versions.
         for (name, statistic), saved_name in zip(statistics.items(), saved_names, strict=True):

@@ -43,6 +43,12 @@ class SSIMPerForecastDay(SSIM, LandCheckMixin):
     """
 
     checks_range = False
+    refuses = {
+        "data_range": "here it is `max_val`",
+        "window_size": "here it is `filter_size`",
+        "sigma": "here it is `filter_sigma`",
+        "padding": "it always pads with zeros, so use `SSIM`",
+    }
 
     def __init__(
         self,
@@ -54,6 +60,7 @@ class SSIMPerForecastDay(SSIM, LandCheckMixin):
         k2: float = 0.03,
         **options: Any,
     ) -> None:
+        self.refuse(**options)
         super().__init__(
             data_range=check.number(max_val, "max_val", above=0),
             window_size=check.odd(filter_size, "filter_size", least=3),
