@@ -1,28 +1,15 @@
-"""Our time for one update, the fastest peer's, and the ratio, measured in one run. A missed target is marked."""
+"""Our time for one update, the fastest peer's, and the ratio, measured in one run. A missed target is marked.
 
-import argparse
-import warnings
+The tables "options" and "tiny" follow.
+"""
+
 from functools import partial
 
 import torch
 
 import stfmetrics as stf
 from benchmarks import comparisons, fields
-from benchmarks.timing import (
-    MODES,
-    best_times,
-    describe,
-    extra_bytes,
-    in_mode,
-    keep_freed_memory,
-    print_header,
-    print_row,
-)
-
-
-def against(value, target, at_least=True):
-    missed = target is not None and (value < target if at_least else value > target)
-    return f"{value:.3g}" + ("" if target is None else f" ({'MISSED ' * missed}{target:g})")
+from benchmarks.timing import MODES, against, best_times, extra_bytes, in_mode, print_header, print_row, start
 
 
 def beside_peers(device, chosen):
@@ -93,19 +80,7 @@ def tiny_batches(device):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument(
-        "only", nargs="*", help="run only the rows whose name has one of these words, or 'options' or 'tiny'"
-    )
-    arguments = parser.parse_args()
-
-    def chosen(name):
-        return not arguments.only or any(word.lower() in name.lower() for word in arguments.only)
-
-    warnings.simplefilter("ignore")
-    keep_freed_memory()
-    print(describe(arguments.device))
+    arguments, chosen = start(__doc__)
     beside_peers(arguments.device, chosen)
     if chosen("options"):
         cost_of_options(arguments.device)

@@ -1,9 +1,11 @@
 """Times and peak memory."""
 
+import argparse
 import ctypes
 import os
 import platform
 import time
+import warnings
 from contextlib import contextmanager
 
 import torch
@@ -46,14 +48,14 @@ def _seconds(call, repeats, device):
     return (time.perf_counter() - start) / repeats
 
 
-def best_times(calls, device, rounds=7, seconds=0.04):
+def best_times(calls, device, rounds=7, seconds=0.04, patience=1.0):
     """The best time of each call in seconds, after a warm-up. The calls take turns, so all see the same machine."""
     for call in calls.values():
         call()
     best = {name: _seconds(call, 1, device) for name, call in calls.items()}
     for turn in range(rounds):
         for name, call in calls.items():
-            if best[name] * turn < 1.0:
+            if best[name] * turn < patience:
                 best[name] = min(best[name], _seconds(call, max(int(seconds / best[name]), 1), device))
     return best
 
@@ -88,3 +90,22 @@ def print_header(*cells):
 def describe(device):
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     return f"{name}, torch {torch.__version__}"
+
+
+def against(value, target, at_least=True):
+    missed = target is not None and (value < target if at_least else value > target)
+    return f"{value:.3g}" + ("" if target is None else f" ({'MISSED ' * missed}{target:g})")
+
+
+def start(description, **options):
+    """Parse the command line and say what runs. It gives the arguments, and a test of whether a name was chosen."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("only", nargs="*", help="run only the rows or tables whose name has one of these words")
+    for name, settings in options.items():
+        parser.add_argument(f"--{name}", **settings)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    keep_freed_memory()
+    print(describe(arguments.device))
+    return arguments, lambda name: not arguments.only or any(word.lower() in name.lower() for word in arguments.only)
