@@ -29,3 +29,6 @@ gpu: $(READY)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA GPU'"
 	$(BIN)/pytest --numprocesses 4 tests/test_cuda.py
 	$(BIN)/python -m benchmarks --device cuda
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict

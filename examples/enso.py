@@ -24,7 +24,7 @@ def main() -> None:
         suite.update(persistence(anomalies, starts, LEADS), following(anomalies, starts, LEADS))
     result = suite.result()
     print_by_lead("month", result, ["nino34_correlation", "nino34_weighted_correlation", "nino34_rmse"])
-    print_table("whole grid", {"overall": {key: result.overall[key] for key in ("mse", "mae")}})
+    print_table("grid", {"overall": {key: result.overall[key] for key in ("mse", "mae")}})
 
 
 if __name__ == "__main__":
