@@ -1,5 +1,6 @@
 """The `stfmetrics` command."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +10,9 @@ from stfmetrics.cli.ranks import BAD_INPUT, Stopped, complain
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if arguments is None:
+        # The process is ours. PyTorch's objects last as long as it does, so no collection need walk them again.
+        gc.freeze()
     try:
         with require_extra("cli"):
             from stfmetrics.cli.app import app

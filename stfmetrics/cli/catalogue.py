@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stfmetrics import presets
+from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.settings import keyword_defaults
 from stfmetrics.core.suite import Suite
 from stfmetrics.files.units import conversion
@@ -44,7 +45,8 @@ class Preset:
         parameters = inspect.signature(self.build).parameters.values()
         own = {one.name: one.default for one in parameters if one.kind is one.KEYWORD_ONLY}
         own |= keyword_defaults(RainMetric) if self.name == "rainnet" else {}
-        return {name: value for name, value in own.items() if name not in ("only", "layout", "per_channel")}
+        common = {"only", *keyword_defaults(BaseDailyMetric)}
+        return {name: value for name, value in own.items() if name not in common}
 
     def units(self, own: str | None, settings: Mapping[str, Any]) -> str | None:
         """The units that its scores need, for a truth in `own`."""

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import xarray as xr
 
 from stfmetrics.cli import ranks as job
 from stfmetrics.cli.catalogue import Preset
@@ -25,15 +24,14 @@ from stfmetrics.core.settings import keyword_defaults
 from stfmetrics.core.suite import Suite
 from stfmetrics.files.notes import Notes
 from stfmetrics.files.plan import ABSENT
+from stfmetrics.files.scaling import require_fractions
+from stfmetrics.files.stores import closing_files
 from stfmetrics.files.stream import Batch, Sources, Stream, read_ahead
 from stfmetrics.metrics.correlation import AnomalyCorrelation
 
-# Each open netCDF file has a chunk cache of its own.
-_OPEN_FILES = 8
-
 
 def score_files(request: Request) -> None:
-    with job.joined() as ranks, xr.set_options(file_cache_maxsize=_OPEN_FILES):
+    with job.joined() as ranks, closing_files():
         run = _score(request, ranks)
     if ranks.rank == 0:
         publish(run, request.out)
@@ -48,6 +46,10 @@ def _score(request: Request, ranks: job.Ranks) -> Run:
     plan, names = sources.plan, _start_names(sources)
     options = preset_options(request, preset, settings, sources, notes)
     scorer = Scorer(preset, options, sources, device, group_table(request.group_by, plan), request.block)
+    unmasked = allowed_cells(options.get("land_mask"), options.get("mask"))
+    allowed = None if unmasked is None else unmasked.numpy()
+    if preset.name == "sea-ice" and "denormalize" not in options:
+        require_fractions(sources.truth, () if request.forecast_scale else sources.forecasts.values(), allowed)
     starts = job.share(range(len(names)), *shard)
     if not starts:
         raise ValueError(f"--shard {request.shard} gets none of the {len(names)} starts. Use fewer shards.")
@@ -58,8 +60,7 @@ def _score(request: Request, ranks: job.Ranks) -> Run:
         show_facts(notes.facts | {"Device": f"{device.type}, {ranks.size} {'ranks' if ranks.size > 1 else 'rank'}"})
 
     own = job.share(starts, ranks.rank, ranks.size)
-    allowed = allowed_cells(options.get("land_mask"), options.get("mask"))
-    stream = Stream(sources, own, None if allowed is None else allowed.numpy(), scorer.needs_whole_samples)
+    stream = Stream(sources, own, allowed, scorer.needs_whole_samples)
     cells: Counter[str] = Counter()
     with closing(read_ahead(iter(stream))) as batches, progress_bar(len(own), ranks.rank == 0) as advance_to:
         for batch in batches:

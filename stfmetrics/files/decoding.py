@@ -30,7 +30,7 @@ class Decoder:
             self._as_stored(attrs[name]) for name in ("_FillValue", "missing_value", "flag_values") if name in attrs
         ]
         self._codes = {code for part in codes for code in part if not np.isnan(code)}
-        self._low, self._high = (-math.inf, math.inf) if policy == "ignore" else self._valid_range()
+        self._low, self._high = self._valid_range(policy)
         self._has_range = (self._low, self._high) != (-math.inf, math.inf)
         self._checks_range = policy == "check" and self._dtype.kind == "f"
         self._outliers = np.empty(0, self._dtype)
@@ -102,7 +102,9 @@ class Decoder:
                 return values.astype(self._dtype)
         return values % np.int64(256**self._dtype.itemsize) if self._dtype != self._native else values
 
-    def _valid_range(self) -> tuple[Any, Any]:
+    def _valid_range(self, policy: RangePolicy) -> tuple[Any, Any]:
+        if policy == "ignore":
+            return -math.inf, math.inf
         attrs = self._stored.attrs
         given = np.ravel(attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")]))
         if len(given) != 2:

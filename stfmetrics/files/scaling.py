@@ -1,6 +1,6 @@
 """Brings the truth, the forecasts and the climatology to one unit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,10 @@ import numpy as np
 from stfmetrics.files.field import Field
 from stfmetrics.files.notes import Notes
 from stfmetrics.files.units import Conversion, conversion
+
+# NSIDC's first flag is 1.004.
+_HIGHEST_FRACTION = 1.002
+_PERCENT_LIKE_MEAN = 1.5
 
 
 @dataclass(frozen=True)
@@ -110,17 +114,32 @@ def _require_like_bytes(forecast: Field, truth: Field) -> None:
         )
 
 
-def _sample(field: Field) -> Sequence[np.ndarray]:
-    """The known values of the first, the middle and the last frame."""
+def require_fractions(truth: Field, unscaled: Iterable[Field], cells: np.ndarray | None) -> None:
+    """Refuse percent and flags on the scored cells. Some sea-ice scores take any values, and would not notice."""
+    if (highest := _highest(truth, cells)) > _HIGHEST_FRACTION:
+        raise ValueError(
+            f"{truth.location} reaches {highest:.4g}, but concentration runs from 0 to 1. If it is in percent, pass "
+            "--truth-units %. If those values are flags, list them in `flag_values`, or pass --set land_mask=FILE."
+        )
+    for field in unscaled:
+        if not field.units and (mean := typical_value(field, cells)) > _PERCENT_LIKE_MEAN:
+            raise ValueError(
+                f"{field.location} has no units and a mean of {mean:.3g}, which looks like percent. "
+                "Pass --forecast-scale 1/100, or --forecast-scale 1 to score it as it is."
+            )
+
+
+def _sample(field: Field, cells: np.ndarray | None) -> Sequence[np.ndarray]:
+    """The known values of the first, the middle and the last frame, on some cells or all."""
     frames = (field.read(np.array([frame])) for frame in np.linspace(0, field.first_frames[-1] - 1, 3).astype(int))
-    return [values[np.isfinite(values)] for values in frames]
+    return [values[np.isfinite(values) & (True if cells is None else cells)] for values in frames]
 
 
-def _highest(field: Field) -> float:
-    return max(float(values.max(initial=0)) for values in _sample(field))
+def _highest(field: Field, cells: np.ndarray | None = None) -> float:
+    return max(float(values.max(initial=0)) for values in _sample(field, cells))
 
 
-def typical_value(field: Field) -> float:
+def typical_value(field: Field, cells: np.ndarray | None = None) -> float:
     """The mean of a few frames."""
-    sample = _sample(field)
+    sample = _sample(field, cells)
     return sum(float(values.sum(dtype=float)) for values in sample) / max(sum(map(len, sample)), 1)

@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -17,6 +18,9 @@ from stfmetrics.files.classic import require_whole
 Key = tuple[slice, ...]
 # Attributes by which CF marks other variables as helpers of this one.
 _HELPER_ATTRIBUTES = ("coordinates", "bounds", "ancillary_variables", "cell_measures", "grid_mapping")
+# Each open netCDF file has a chunk cache of its own.
+_MOST_OPEN_FILES = 8
+_opened: ContextVar[ExitStack] = ContextVar("opened")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +81,15 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def closing_files() -> Iterator[None]:
+    """Close the files that are opened within. netCDF locks an open file against writing."""
+    with ExitStack() as stack, xr.set_options(file_cache_maxsize=_MOST_OPEN_FILES):
+        stack.callback(_opened.reset, _opened.set(stack))
+        stack.callback(_npz_array.cache_clear)
+        yield
+
+
 def open_variables(path: Path) -> dict[str, Stored]:
     """Every numeric variable of a file, apart from the coordinates of its axes."""
     openers = {".npy": _open_npy, ".npz": _open_npz, ".h5": _open_hdf5, ".hdf5": _open_hdf5, ".hdf": _open_hdf5}
@@ -117,6 +130,8 @@ def open_variable(path: Path, name: str | None, standard_names: Collection[str] 
 def _open_labelled(path: Path) -> list[Stored]:
     options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     dataset = xr.open_dataset(path, decode_cf=False, cache=False, create_default_indexes=False, **options)
+    if (stack := _opened.get(None)) is not None:
+        stack.enter_context(dataset)
     if not path.is_dir():
         require_whole(path)
     found = []

@@ -1,7 +1,8 @@
 """Batches of bounded size, read ahead of the scoring."""
 
+import itertools
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -58,14 +59,16 @@ class Batch:
 
 
 class Reader:
-    """Reads a table of frames part by part, and each frame once however often the table names it."""
+    """Reads tables of frames in turn, and each frame once however often they name it."""
 
-    def __init__(self, source: Field, table: np.ndarray) -> None:
+    def __init__(self, source: Field, tables: Iterable[np.ndarray]) -> None:
         self._source, self._kept = source, dict[int, np.ndarray]()
-        self._uses = np.bincount(table[table != ABSENT], minlength=1)
+        self._uses = np.zeros(source.first_frames[-1], np.int64)
+        for table in tables:
+            np.add.at(self._uses, table[table != ABSENT], 1)
 
     def read(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct frames of part of the table, and the place of each entry among them."""
+        """The distinct frames of the next table, and the place of each entry among them."""
         present = table[table != ABSENT]
         np.subtract.at(self._uses, present, 1)
         # An absent frame is masked, so any other will do in its place.
@@ -90,12 +93,16 @@ def _arranged(values: np.ndarray, places: np.ndarray) -> Tensor:
     frames = torch.from_numpy(values).contiguous()
     first = int(places[0, 0])
     down, across = (int(line[1]) - first if len(line) > 1 else 0 for line in (places[:, 0], places[0]))
-    rows, columns = np.indices(places.shape, sparse=True)
+    rows, columns = np.arange(len(places))[:, None], np.arange(places.shape[1])
     if min(down, across) < 0 or not np.array_equal(places, first + down * rows + across * columns):
         return torch.from_numpy(values[places])
     size = frames[0].numel()
     strides = (down * size, across * size, *frames.stride()[1:])
     return frames.as_strided((*places.shape, *frames.shape[1:]), strides, frames.storage_offset() + first * size)
+
+
+def _pieces(items: range, size: int) -> list[slice]:
+    return [slice(first, min(first + size, items.stop)) for first in items[::size]]
 
 
 class Stream:
@@ -108,19 +115,20 @@ class Stream:
 
     def __init__(self, sources: Sources, starts: range, allowed: np.ndarray | None, whole_samples: bool) -> None:
         self._sources, self._allowed, plan = sources, allowed, sources.plan
-        own = slice(starts.start, starts.stop)
-        self._truth = Reader(sources.truth, self._with_start(plan.truth, plan.initial, own, slice(None)))
-        if normals := sources.normals:
-            self._normals = Reader(
-                normals.field, self._with_start(normals.at_valid, normals.at_start, own, slice(None))
-            )
         leads = len(plan.leads)
         fields = list(sources.forecasts.values()) or [sources.truth]
         frames = max(BATCH_BYTES // sum(one.frame_bytes for one in fields), 1)
         # A few times the usual size is better than leads in pieces, which cannot share the truth between starts.
-        self._lead_step = leads if whole_samples or leads <= 8 * frames else frames
+        lead_step = leads if whole_samples or leads <= 8 * frames else frames
         step = max(frames // leads, 1)
-        self._cuts = [slice(first, min(first + step, starts.stop)) for first in starts[::step]]
+        cuts = itertools.product(_pieces(starts, step), _pieces(range(leads), lead_step))
+        self._cuts = [cut for cut in cuts if (plan.truth[cut] != ABSENT).any()]
+        self._truth = self._reader(sources.truth, plan.truth, plan.initial)
+        if normals := sources.normals:
+            self._normals = self._reader(normals.field, normals.at_valid, normals.at_start)
+
+    def _reader(self, source: Field, table: np.ndarray, initial: np.ndarray | None) -> Reader:
+        return Reader(source, (self._with_start(table, initial, *cut) for cut in self._cuts))
 
     @staticmethod
     def _with_start(table: np.ndarray, initial: np.ndarray | None, starts: slice, leads: slice) -> np.ndarray:
@@ -129,12 +137,7 @@ class Stream:
         return part if initial is None else np.column_stack([initial[starts], part])
 
     def __iter__(self) -> Iterator[Batch]:
-        plan = self._sources.plan
-        for starts in self._cuts:
-            for first in range(0, len(plan.leads), self._lead_step):
-                leads = slice(first, min(first + self._lead_step, len(plan.leads)))
-                if (plan.truth[starts, leads] != ABSENT).any():
-                    yield self._batch(starts, leads)
+        return itertools.starmap(self._batch, self._cuts)
 
     def _batch(self, starts: slice, leads: slice) -> Batch:
         sources, plan = self._sources, self._sources.plan

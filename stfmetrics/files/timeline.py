@@ -54,7 +54,7 @@ class Timeline:
         return replace(self, lead=lead, lead_unit="months")
 
 
-def join(timelines: Sequence[Timeline], first_frames: Sequence[int], subject: str) -> Timeline:
+def join(timelines: Sequence[Timeline], first_frames: np.ndarray, subject: str) -> Timeline:
     """The timeline of several files, whose frames are numbered on from `first_frames`."""
     kinds = {(one.calendar, one.lead_unit, one.start is None, one.valid is None) for one in timelines}
     if len(kinds) > 1:

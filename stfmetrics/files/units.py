@@ -49,7 +49,8 @@ def conversion(source: str, wanted: str) -> Conversion | None:
         from cf_xarray.units import units
 
     try:
-        old, new = (units.Quantity(units.parse_expression(text)) for text in (source, wanted))
+        old: Any = units.Quantity(units.parse_expression(source))
+        new: Any = units.Quantity(units.parse_expression(wanted))
         water = units.Quantity(1000.0, "kg/m**3")
         if old.dimensionality == (new.units * water).dimensionality:
             old = old / water
