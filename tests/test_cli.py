@@ -167,6 +167,7 @@ def test_values_of_set():
     [
         ("--set nothing=1", "no option `nothing`"),
         ("--set data_range", "KEY=VALUE"),
+        ("--set data_range={[1]:2}", "`data_range`"),
         ("--set leads=2", "--leads"),
         ("--preset ice", "sea-ice"),
         ("--baseline zero", "persistence"),
@@ -195,6 +196,13 @@ def test_without_the_extra():
     assert done.returncode == 2
     assert "`cli` extra" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("library", ["zarr", "jinja2"])
+def test_a_missing_library_fails_before_scoring(command, monkeypatch, library):
+    series().to_dataset().to_zarr("truth.zarr", consolidated=False)
+    monkeypatch.setitem(sys.modules, library, None)
+    assert "`cli` extra" in command.refused(f"score truth.zarr --truth truth.zarr {MAE}")
 
 
 def assert_same_run(ours, theirs):

@@ -29,6 +29,10 @@ SPELLINGS = {
     "weatherbench": lambda f: f.rename(init_time="time", lead_time="prediction_timedelta"),
     "standard names": cf_names,
     "numbers with units": lambda f: f.assign_coords(lead_time=("lead_time", [1.0, 2.0, 3.0], {"units": "days"})),
+    "milliseconds": lambda f: f.assign_coords(
+        lead_time=("lead_time", np.arange(1, 4) * 864e5, {"units": "milliseconds"})
+    ),
+    "dates as text": lambda f: f.assign_coords(init_time=f.init_time.dt.strftime("%Y%m%d").values.astype(str)),
     "valid times only": lambda f: f.assign_coords(valid_time=f.init_time + f.lead_time).drop_vars("lead_time"),
     "any axis order": lambda f: f.transpose("lon", "lead_time", "lat", "init_time"),
     "lead first": lambda f: f.transpose("lead_time", ...),
@@ -168,6 +172,18 @@ def test_ambiguous_times_name_the_option_that_settles_them(command, change, opti
     line = command.saved(change(forecast_of(series())), series())
     assert option in command.refused(line)
     assert scores(command.run(f"{line} {option}")) == ERRORS
+
+
+@pytest.mark.parametrize(
+    ("starts", "words"),
+    [
+        (np.arange(9) + 20200101, "those of model.nc are not"),
+        ([f"0{day}/02/2020" for day in range(1, 10)], "model.nc are text"),
+        (("init_time", np.arange(9), {"units": "months since 2020-01-01"}), "Cannot decode 'init_time' in model.nc"),
+    ],
+)
+def test_starts_that_are_not_dates(command, starts, words):
+    assert words in command.refused(command.saved(forecast_of(series()).assign_coords(init_time=starts), series()))
 
 
 def test_duplicate_times_and_no_shared_time(command):

@@ -47,6 +47,12 @@ def test_grids_in_metres_and_with_two_dimensional_latitudes(command):
     assert scores(command.score(curvilinear(forecast)[..., ::-1, :], curvilinear(series()))) == ERRORS
 
 
+def test_a_grid_without_coordinates_is_paired_by_position_and_says_so(command):
+    run = command.score(forecast_of(series()).drop_vars(["lat", "lon"]), series())
+    assert scores(run) == ERRORS
+    assert "by position" in run.facts["Cells of model.nc"]
+
+
 def test_grids_that_differ(command):
     forecast, truth = forecast_of(series()), series()
     assert "4 x 5 against 4 x 6" in command.refused(command.saved(forecast[..., 1:], truth))
@@ -196,6 +202,9 @@ def test_missing_and_ambiguous_files(command):
     assert "two.nc:field" in command.refused(f"score --truth two.nc {rest}")
     assert "It has: field, other" in command.refused(f"score --truth two.nc:third {rest}")
     assert "not known: run" in command.refused(f"score --truth odd.nc {rest}")
+    assert "'./*.nc'" in command.refused(f"score --truth . {rest}")
+    series().to_netcdf("nested.nc", group="observed")
+    assert "root group" in command.refused(f"score --truth nested.nc {rest}")
     assert not Path("refused").exists()
 
 

@@ -38,6 +38,8 @@ def open_sources(
     grid, channels = reference_grid(truth, forecasts), channel_labels(truth, forecasts)
     for field in fields:
         field.align(grid, channels)
+        if grid.is_labelled and not field.grid.is_labelled:
+            notes.facts[f"Cells of {field.location}"] = "paired by position, since its grid has no coordinates"
         if field.channels != truth.channels:
             raise ValueError(
                 f"{field.location} has {field.channels} channels and {truth.location} has {truth.channels}. "

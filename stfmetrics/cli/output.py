@@ -5,6 +5,7 @@ import re
 import tempfile
 import uuid
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from stfmetrics.cli.terminal import show_facts, show_scores, show_warnings
@@ -50,6 +51,8 @@ class Run:
 
 def require_writable(out: Path) -> None:
     """Fail before the scoring, and leave nothing behind."""
+    for library in ("jinja2", "matplotlib", "netCDF4", "safetensors"):
+        import_module(library)
     existing = next(path for path in (out, *out.absolute().parents) if path.exists())
     try:
         tempfile.TemporaryFile(dir=existing).close()

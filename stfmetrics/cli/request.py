@@ -141,5 +141,5 @@ def parse_settings(pairs: Sequence[str] | None) -> dict[str, Any]:
 def _value(text: str) -> Any:
     try:
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return [_value(item.strip()) for item in text.strip("[]").split(",")] if "," in text else text.strip("[]")

@@ -16,6 +16,7 @@ DAY = 86400 * TICKS
 NO_TIME = np.iinfo(np.int64).min
 #: Ticks in each unit of time, from the largest.
 DURATIONS = {"days": DAY, "hours": 3600 * TICKS, "minutes": 60 * TICKS, "seconds": TICKS}
+_OTHER_DURATIONS = {"weeks": 7 * DAY, "milliseconds": 1000, "microseconds": 1, "nanoseconds": 1e-3}
 STANDARD = "proleptic_gregorian"
 _EPOCH = "seconds since 1970-01-01"
 
@@ -67,15 +68,15 @@ def is_monthly(ticks: np.ndarray) -> bool:
 
 
 def duration_unit(text: str) -> str | None:
-    """The name in `DURATIONS`, or "weeks", "months" or "years", of a unit of time."""
+    """The full name, in the plural, of a unit of time."""
     short = {"d": "days", "h": "hours", "hr": "hours", "min": "minutes", "s": "seconds", "sec": "seconds"}
     text = text.strip().lower()
     stem = text.removesuffix("s") or text
     name = short.get(stem, stem + "s")
-    return name if name in (*DURATIONS, "nanoseconds", "microseconds", "weeks", "months", "years") else None
+    return name if name in (*DURATIONS, *_OTHER_DURATIONS, "months", "years") else None
 
 
 def duration_ticks(values: np.ndarray, unit: str) -> np.ndarray:
     """Durations of a fixed length, to the nearest second."""
-    per_unit = (DURATIONS | {"weeks": 7 * DAY, "microseconds": 1, "nanoseconds": 1e-3})[unit]
+    per_unit = (DURATIONS | _OTHER_DURATIONS)[unit]
     return number_ticks(np.round(values.astype(float) * (per_unit / TICKS)))

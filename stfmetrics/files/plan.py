@@ -135,7 +135,10 @@ def make_plan(truth: Field, forecasts: Mapping[str, Field], timing: Timing, pers
 
 def _require_comparable(field: Field, line: Timeline, truth: Timeline, by_valid: bool, timing: Timing) -> None:
     if line.lead is None and not by_valid:
-        raise ValueError(f"The truth has starts and leads, and {field.location} has no start. Give it an `init_time`.")
+        raise ValueError(
+            f"The truth has starts and leads, and {field.location} has no start. "
+            "Check that --truth names the observations, or give the forecast an `init_time`."
+        )
     if line.valid is None if by_valid else line.lead_unit != truth.lead_unit:
         raise ValueError(
             f"The leads of {field.location} have no unit of time, or not the truth's. Pass --lead-unit, as in "

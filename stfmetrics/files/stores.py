@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,14 @@ class Stored:
     def decoded(self, name: str) -> xr.Variable:
         """A neighbour in memory, with fill values, packing and dates decoded."""
         with reading(self.path):
-            return decode(self.dataset.variables[name])
+            variable = self.dataset.variables[name].to_base_variable().compute()
+        try:
+            return decode(variable)
+        except (ValueError, OverflowError, TypeError) as error:
+            raise ValueError(
+                f"Cannot decode {name!r} in {self.path}, whose units are {variable.attrs.get('units')!r}. Dates need "
+                "units such as 'days since 2000-01-01' and a CF calendar, and leads units such as 'hours'."
+            ) from error
 
 
 def decode(variable: xr.Variable) -> xr.Variable:
@@ -93,6 +101,8 @@ def closing_files() -> Iterator[None]:
 def open_variables(path: Path) -> dict[str, Stored]:
     """Every numeric variable of a file, apart from the coordinates of its axes."""
     openers = {".npy": _open_npy, ".npz": _open_npz, ".h5": _open_hdf5, ".hdf5": _open_hdf5, ".hdf": _open_hdf5}
+    if path.is_dir() and not any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
+        raise ValueError(f"{path} is a folder, and not a Zarr store. Give a quoted pattern, such as '{path}/*.nc'.")
     with reading(path):
         variables = openers.get(path.suffix.lower(), _open_labelled)(path)
     return {one.name: one for one in variables if one.dtype.kind in "biuf" and one.shape}
@@ -112,9 +122,11 @@ def main_variables(variables: Mapping[str, Stored]) -> list[Stored]:
 def open_variable(path: Path, name: str | None, standard_names: Collection[str] = ()) -> Stored:
     """The named variable, or else the file's only main one, or the only one with one of `standard_names`."""
     variables = open_variables(path)
+    if not variables:
+        raise ValueError(f"{path} holds no numbers to score. In netCDF and Zarr, only the root group is read.")
     if name is not None:
         if name.lstrip("/") not in variables:
-            raise ValueError(f"{path} has no variable {name!r}. It has: {', '.join(variables) or 'none'}.")
+            raise ValueError(f"{path} has no variable {name!r}. It has: {', '.join(variables)}.")
         found = [variables[name.lstrip("/")]]
     else:
         found = main_variables(variables)
@@ -128,6 +140,8 @@ def open_variable(path: Path, name: str | None, standard_names: Collection[str] 
 
 
 def _open_labelled(path: Path) -> list[Stored]:
+    # xarray would report a missing library as an unknown engine.
+    import_module("zarr" if path.is_dir() else "netCDF4")
     options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
     dataset = xr.open_dataset(path, decode_cf=False, cache=False, create_default_indexes=False, **options)
     if (stack := _opened.get(None)) is not None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from stfmetrics.core.arrays import digest
@@ -88,7 +89,7 @@ def read_timeline(stored: Stored, axes: Axes, lead_unit: str | None) -> Timeline
     times, calendar = {}, NUMBERS
     for role in ("sample", "start", "valid"):
         if role in given:
-            ticks, calendar = _instants(given[role].values, role == "sample")
+            ticks, calendar = _instants(stored, given[role].values, role == "sample")
             times[role.replace("sample", "start")] = spread(role, ticks)
     line = Timeline(
         np.arange(np.prod(list(sizes.values()), dtype=int)), None, None, None, calendar, numbered_leads=numbered_leads
@@ -103,14 +104,20 @@ def read_timeline(stored: Stored, axes: Axes, lead_unit: str | None) -> Timeline
     return _completed(replace(line, frames=line.frames[known], start=start, lead=lead, valid=valid))
 
 
-def _instants(values: np.ndarray, are_labels: bool) -> tuple[np.ndarray, str]:
+def _instants(stored: Stored, values: np.ndarray, are_labels: bool) -> tuple[np.ndarray, str]:
     if values.dtype.kind == "M" or hasattr(values.flat[0], "calendar"):
         return clock.date_ticks(values)
     if values.dtype.kind in "iuf":
         return clock.number_ticks(values), LABELS if are_labels else NUMBERS
     if are_labels:
         return np.vectorize(lambda label: int(digest(str(label)), 16))(values), LABELS
-    return clock.date_ticks(values.astype("datetime64[us]"))
+    try:
+        dates = pd.to_datetime(values.ravel().astype(str), format="ISO8601", utc=True)
+    except ValueError:
+        raise ValueError(
+            f"The times of {stored.path} are text, and not all dates such as 2020-01-31T12:00. Save them as dates."
+        ) from None
+    return clock.date_ticks(dates.tz_localize(None).to_numpy().reshape(values.shape))
 
 
 def lead_ticks(stored: Stored, lead: xr.Variable, fallback: str | None, line: Timeline) -> tuple[np.ndarray, Timeline]:

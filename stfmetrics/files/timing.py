@@ -38,6 +38,12 @@ def timelines(fields: Sequence[Field], timing: Timing, notes: Notes) -> list[Tim
         lines = series_by_position(fields) if timing.clip or alone else samples_by_position(fields, timing.lead_unit)
         notes.facts["Aligned"] = "by position, since not every file has coordinates for its samples"
     for field, line in zip(fields, lines, strict=True):
+        if line.is_dated != lines[0].is_dated:
+            undated, dated = (fields[0], field) if line.is_dated else (field, fields[0])
+            raise ValueError(
+                f"The times of {dated.location} are dates, and those of {undated.location} are not. "
+                "Give those units such as 'days since 2000-01-01'."
+            )
         if line.calendar != lines[0].calendar:
             raise ValueError(
                 f"The times of {field.location} ({line.calendar}) and of {fields[0].location} ({lines[0].calendar}) "
