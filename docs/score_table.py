@@ -15,6 +15,7 @@ HEAD = """\
 
 p is the forecast and t the truth. Of an event, h counts the hits, m the misses, f the false alarms, r the correct
 negatives and n all four. An ensemble has M members x_i. The unit "data" is that of the inputs.
+The source is the paper or the code whose definition a score follows, and "standard" marks a common formula.
 `help(stf.SSIM)` gives a score's own options, and [the first page](index.md#options-of-every-metric) the common ones.
 
 | Score | Formula | Unit | Range | Source |
@@ -35,7 +36,7 @@ def row(metric: type) -> str:
         " ".join([f"**{parts['name']}**: {parts['formula']}.", *notes]),
         metric.unit.replace("({data})", "data").replace("{data}", "data"),
         parts["range"],
-        "; ".join(sources),
+        "; ".join(sources) or ("icenet-mp" if metric.__name__.endswith("PerForecastDay") else "standard"),
     ]
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
 

@@ -144,7 +144,7 @@ class NinoCorrelation(_NinoMetric):
         months: The length of the running mean, which turns T leads into T - months + 1.
         weighted: Multiply lead l by c ln l, where c is 1.5 up to lead 4, 2 up to 11, 3 up to 18, and then 4.
 
-    Source: Gao et al. 2022.
+    Source: Earthformer.
     """
 
     higher_is_better = True
@@ -177,7 +177,7 @@ class NinoRMSE(_NinoMetric):
 
     The overall value is the mean over leads. It takes the options of `NinoCorrelation`, apart from `weighted`.
 
-    Source: Gao et al. 2022.
+    Source: Earthformer.
     """
 
     unit = "{data}"

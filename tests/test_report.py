@@ -64,7 +64,7 @@ def report(results, tmp_path_factory):
 
 def test_netcdf_holds_every_model(results, report):
     assert sorted(os.listdir(report)) == ["report.html", "scores.csv", "scores.nc"]
-    dataset = xr.load_dataset(report / "scores.nc")
+    dataset = xr.load_dataset(report / "scores.nc", decode_timedelta=False)
     assert dataset["csi"].dims == ("model", "lead", "threshold")
     assert (dataset["rmse"].units, dataset["lead"].units, dataset["lead"].values.tolist()) == (
         "K",

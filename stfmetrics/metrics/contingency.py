@@ -135,7 +135,7 @@ class CSI(ContingencyMetric):
     >>> CSI(thresholds=[1, 5], layout="B")(torch.tensor([2.0, 6.0, 0.0]), torch.tensor([3.0, 2.0, 0.0]))
     tensor([[1., 0.]], dtype=torch.float64)
 
-    Source: Schaefer 1990.
+    Source: pysteps.
     """
 
     higher_is_better = True
@@ -153,7 +153,7 @@ class MeanCSI(CSI):
         data_range: 255 for bytes, or 1.0 for bytes / 255. The thresholds are scaled, not the data.
         thresholds: Others, in the data's own units.
 
-    Source: Gao et al. 2022.
+    Source: Earthformer.
     """
 
     def __init__(self, *, data_range: float = BYTE_RANGE, thresholds: Any = None, **options: Any) -> None:
@@ -210,7 +210,7 @@ class FrequencyBias(ContingencyMetric):
 class PeirceSkillScore(ContingencyMetric):
     """Peirce skill score: POD - POFD. From -1 to 1; 1 is perfect.
 
-    Source: Peirce 1884.
+    Source: pysteps.
     """
 
     higher_is_better = True
@@ -222,7 +222,7 @@ class PeirceSkillScore(ContingencyMetric):
 class HSS(ContingencyMetric):
     """Heidke skill score: 2 (h r - m f) / ((h + m)(m + r) + (h + f)(f + r)). From -1 to 1; 1 is perfect.
 
-    Source: Heidke 1926.
+    Source: pysteps.
     """
 
     higher_is_better = True
@@ -236,7 +236,7 @@ class HSS(ContingencyMetric):
 class ETS(ContingencyMetric):
     """Equitable threat score: (h - g) / (h + m + f - g), with g = (h + m)(h + f) / n. From -1/3 to 1; 1 is perfect.
 
-    Source: Schaefer 1990.
+    Source: pysteps.
     """
 
     higher_is_better = True
@@ -252,7 +252,7 @@ class SEDI(ContingencyMetric):
 
     P is POD and F is POFD. It is NaN where either is 0 or 1.
 
-    Source: Ferro and Stephenson 2011.
+    Source: pysteps.
     """
 
     higher_is_better = True

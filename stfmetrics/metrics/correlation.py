@@ -114,7 +114,7 @@ class AnomalyCorrelation(BaseDailyMetric):
             the target, each of its length or of 1. Cells where it is NaN are left out. If it varies from batch
             to batch, pass it to `update` instead.
 
-    Source: Rasp et al. 2024.
+    Source: WeatherBench-X.
     """
 
     perfect = 1.0

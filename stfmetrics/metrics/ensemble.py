@@ -95,7 +95,7 @@ class CRPS(EnsembleMetric):
     Args:
         fair: Divide by 2 M (M - 1), so that a small ensemble is not penalised for its size.
 
-    Source: Gneiting and Raftery 2007; Ferro 2014.
+    Source: the `scores` package.
     """
 
     unit = "{data}"
@@ -129,8 +129,6 @@ class SpreadSkillRatio(EnsembleMetric):
 
     V is the mean ensemble variance, with divisor M - 1, and E is the MSE of the ensemble mean.
     It is NaN where E is no more than V / M.
-
-    Source: Fortin et al. 2014.
     """
 
     perfect = 1.0
@@ -172,7 +170,7 @@ class RankHistogram(EnsembleMetric):
 
     Where K members equal the truth, as on dry cells, its K + 1 possible ranks share the cell equally.
 
-    Source: Hamill 2001.
+    Source: the `scores` package.
     """
 
     axes = {"rank": ()}
@@ -237,7 +235,7 @@ class BrierScore(_VoteMetric):
         inclusive: A value at the threshold is an event too.
         fair: Subtract i (M - i) / (M^2 (M - 1)), so that a small ensemble is not penalised for its size.
 
-    Source: Brier 1950; Ferro 2014.
+    Source: the `scores` package.
     """
 
     perfect = 0.0
@@ -264,8 +262,6 @@ class Reliability(_VoteMetric):
     Args:
         thresholds: An event is a value above the threshold. A list adds an axis.
         inclusive: A value at the threshold is an event too.
-
-    Source: Murphy and Winkler 1977.
     """
 
     axes = {"probability": ()}

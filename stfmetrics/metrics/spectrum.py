@@ -87,7 +87,7 @@ class PowerSpectrum(_SpectrumMetric):
     Args:
         pixel_size: The side of a cell, in the unit wanted for the wavelengths.
 
-    Source: Ruzanski and Chandrasekar 2011.
+    Source: pysteps.
     """
 
     unit = "({data})^2"
@@ -109,8 +109,6 @@ class LogSpectralDistance(_SpectrumMetric):
     """Log-spectral distance: the root mean square of 10 log10(Pp / Pt) over rings 1 and up. From 0 up; 0 is perfect.
 
     Pp and Pt are the averaged spectra of `PowerSpectrum`.
-
-    Source: Harris et al. 2022.
     """
 
     unit = "dB"

@@ -91,7 +91,7 @@ class SSIM(DataRangeMixin):
         sample_covariance: Multiply v and c by n / (n - 1), for n cells in the window.
         rescale, clip, as_bytes: As for `MSE`. They apply before `data_range` does.
 
-    Source: Wang et al. 2004.
+    Source: scikit-image.
     """
 
     perfect = 1.0

@@ -65,7 +65,7 @@ class IceNetAccuracyPerForecastDay(SicOnlyMetricMixin):
     Args:
         threshold: Ice is a concentration above this.
 
-    Source: Andersson et al. 2021.
+    Source: icenet-mp.
     """
 
     unit = "%"
@@ -196,8 +196,6 @@ class SpatialProbabilityScore(MeanIceAreaMetric):
     """Spatial probability score: the sum of area x (P - [t is ice])^2, for the mean frame. From 0 up; 0 is perfect.
 
     P is the share of members with ice. For one member it equals IIEE.
-
-    Source: Goessling and Jung 2018.
     """
 
     higher_is_better = False

@@ -39,7 +39,7 @@ class SSIMPerForecastDay(SSIM, LandCheckMixin):
         filter_size: The Gaussian window's odd size, in cells.
         filter_sigma: Its standard deviation, in cells.
 
-    Source: Wang et al. 2004.
+    Source: icenet-mp.
     """
 
     checks_range = False

@@ -69,7 +69,7 @@ class DistanceAveragedIceEdgeErrorPerForecastDay(BaseIceAreaMetric):
         edge_length: "cells" counts edge cells, which overstates a diagonal displacement by 42%.
             "melsom" makes diagonal steps longer.
 
-    Source: Melsom et al. 2019.
+    Source: icenet-mp.
     """
 
     unit = "km"
