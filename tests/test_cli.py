@@ -93,6 +93,8 @@ def test_mask_weights_and_groups(command, noisy):
     february = abs(forecast - target).where(target.time.dt.month == 2)
     assert scores(run)[:, 1] == pytest.approx(february.weighted(weights).mean(["init_time", "lat", "lon"]).values)
     assert run.cells["masked"] == 27 * int((~scored).sum())
+    assert ", Feb" in command.printed
+    assert ", Mar" not in command.printed
 
 
 def test_a_land_mask_is_not_taken_for_the_scored_cells(command, noisy):
@@ -234,8 +236,10 @@ def test_jobs_on_different_files_merge(command):
     assert "--shard" in command.refused("merge c d")
     assert "different settings" in command.refused("merge a d")
     assert "no finished run" in command.refused("merge a absent")
-    Path("b/state/run.json").write_text("{")
-    assert "Run that job again" in command.refused("merge a b")
+    record = Path("b/state/run.json")
+    for damaged in (record.read_text().replace('"absent_frames": 0', '"absent_frames": null'), "{"):
+        record.write_text(damaged)
+        assert "Run that job again" in command.refused("merge a b")
 
 
 def test_samples_without_times_are_not_merged_twice(command):

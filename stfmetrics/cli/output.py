@@ -99,9 +99,13 @@ def load_run(folder: Path) -> Run:
     try:
         fields = json.loads(record.read_bytes())
         if (version := fields.pop("format")) != _FORMAT:
-            raise ValueError(f"its format is {version}, and this version reads {_FORMAT}")
-        return Run(
-            **fields | {"results": {name: load(record.with_name(file)) for name, file in fields["results"].items()}}
-        )
-    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
+            raise ValueError(f"its format is {version!r}, and this version reads {_FORMAT}")
+        results = {name: load(record.with_name(file)) for name, file in fields["results"].items()}
+        run = Run(**fields | {"results": results})
+        counts = [run.absent_frames, run.cells["all"], *run.cells.values(), *run.plans.values()]
+        texts = [run.starts[0], *run.starts, *run.warnings, *run.facts.values()]
+        if not all(isinstance(count, int) for count in counts) or not all(isinstance(text, str) for text in texts):
+            raise ValueError(f"a value in {record.name} has the wrong type")
+        return run
+    except (ValueError, LookupError, TypeError, AttributeError, OSError) as error:
         raise ValueError(f"Cannot read the state in {folder}: {str(error).rstrip('.')}. Run that job again.") from None

@@ -1,5 +1,6 @@
 """What the commands print. Names from files go through `Text`, so that none is read as markup."""
 
+import math
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,6 +42,9 @@ def show_command(arguments: Sequence[str]) -> None:
 
 def show_scores(results: Mapping[str, Result], units: str | None) -> None:
     rows = summary_rows(results, units=units)
+    # Months with no data would bury the rest. A score that is undefined everywhere keeps its rows.
+    defined = [row for row in rows if not all(map(math.isnan, row.values.values()))]
+    rows = [row for row in rows if row in defined or all(row.key != other.key for other in defined)]
     table = Table(caption="* best" if any(row.best for row in rows) else None, caption_justify="left")
     table.add_column("all leads", overflow="fold")
     for model in results:
