@@ -12,7 +12,7 @@ from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.cells import allowed_cells, cell_sizes
 from stfmetrics.core.frames import Frames
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, require_one_channel
-from stfmetrics.metrics.correlation import pearson
+from stfmetrics.metrics.correlation import exact_cells, pearson
 
 __all__ = ["NinoCorrelation", "NinoRMSE", "nino_index"]
 
@@ -103,7 +103,7 @@ class NinoMoments(Statistic):
         return {
             "preds": frames.total(frames.preds.double(), zeroed=True),
             "target": frames.total(frames.target.double(), zeroed=True),
-            "cells": frames.total(frames.scored_map.double(), zeroed=True),
+            "cells": frames.of_mask(exact_cells),
         }
 
     def per_frame(self, sums: Sums) -> Mapping[str, Tensor]:

@@ -109,8 +109,11 @@ def test_an_unknown_mode(monkeypatch):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "Nino" not in str(case)], ids=str)
-def test_extra_memory_stays_within_64_megabytes(case):
-    preds, target = fields.images(1, 3, 1, 721, 1440, members=3 if case.is_ensemble else None)
+@pytest.mark.parametrize("shape", [(1, 3, 1, 721, 1440), (2, 6, 1, 384, 384)], ids=str)
+def test_extra_memory_stays_within_64_megabytes(case, shape, monkeypatch):
+    # As with many threads, where only the memory bounds a tile.
+    monkeypatch.setattr(kernel, "_BYTES_PER_THREAD", 10**9)
+    preds, target = fields.images(*shape, members=3 if case.is_ensemble else None)
     target[..., 0, 0] = math.nan
     assert extra_bytes(partial(case.build().update, preds, target), preds.device) <= 64e6
 

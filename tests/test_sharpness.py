@@ -11,6 +11,8 @@ from scipy.stats import wasserstein_distance
 
 import stfmetrics as stf
 from benchmarks import peers
+from stfmetrics.core.arrays import Constant
+from stfmetrics.metrics.bins import BinFinder
 from tests.catalogue import assert_same, coast, drifting_fields, scored
 from tests.reference import assert_matches
 
@@ -85,3 +87,20 @@ def test_values_beyond_the_edges_are_an_error_only_when_they_decide_the_score():
 def test_bad_bins(bins):
     with pytest.raises(ValueError, match="edges of the bins"):
         stf.Wasserstein(bins=bins)
+
+
+@given(
+    edges=st.sampled_from(
+        [np.linspace(-1, 1, 2001), np.geomspace(1e-6, 1e3, 300), [280.0, 280.1], [-1e30, 0, 1e-30, 1e30]]
+    ),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+    others=st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1, max_size=50),
+)
+def test_bins_are_those_of_a_plain_search(edges, dtype, others):
+    exact = torch.tensor(edges, dtype=torch.float64)
+    limits = exact.to(dtype)
+    values = torch.cat(
+        [limits, limits.nextafter(limits - 1e31), limits.nextafter(limits + 1e31), limits.new_tensor(others)]
+    )
+    expected = torch.bucketize(values, limits, right=True) - (values == limits[-1]).long()
+    assert torch.equal(BinFinder(Constant(exact), dtype)(values.view(1, 1, -1)).flatten(), expected)

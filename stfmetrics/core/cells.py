@@ -4,31 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from stfmetrics.core.arrays import Constant, as_tensor
-from stfmetrics.core.options import Labels, labels
-
-
-@dataclass(frozen=True)
-class Regions:
-    """Region masks, kept also as the grid rows that each one touches, so that a sum skips the other rows."""
-
-    names: Labels
-    masks: Constant
-    rows: Constant = field(repr=False)  # (band,): the grid row of each band
-    bands: Constant = field(repr=False)  # (band, W): that row of one region's mask
-    owners: Constant = field(repr=False)  # (region, band): 1 where the band is the region's
-
-    @classmethod
-    def of(cls, regions: Mapping[Any, Tensor]) -> "Regions":
-        names, masks = labels(list(regions), "regions") or (), torch.stack(list(regions.values()))
-        touched = masks.any(-1)
-        touched[:, 0] |= ~touched.any(-1)
-        rows, owner = touched.T.nonzero(as_tuple=True)
-        owners = owner == torch.arange(len(names), device="cpu")[:, None]
-        return cls(names, Constant(masks), Constant(rows), Constant(masks[owner, rows]), Constant(owners))
+from stfmetrics.core.regions import Regions
 
 
 @dataclass(frozen=True)

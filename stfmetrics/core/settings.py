@@ -13,7 +13,7 @@ from stfmetrics.core.arrays import Constant
 @cache
 def keyword_defaults(cls: type, beyond: type = object) -> dict[str, Any]:
     """The named keywords of a class's constructor and of those that it inherits, apart from `beyond`'s."""
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for base in (base for base in reversed(cls.__mro__) if base not in beyond.__mro__):
         parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters.values()
         defaults |= {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from stfmetrics.core.arrays import digest
 from stfmetrics.core.batch import KEYWORDS, Batch, read_batch
 from stfmetrics.core.bootstrap import replicate_weights
-from stfmetrics.core.kernel import Task, kernel_for
+from stfmetrics.core.kernel import Forms, Kernel, Task, kernel_for
 from stfmetrics.core.setup import Setup
 from stfmetrics.core.statistic import COVERAGE, Shape, Statistic, Sums
 from stfmetrics.core.tally import Schema, Tallies, Tally, pack, rebased
@@ -45,31 +46,21 @@ class Sweep:
             for statistic in (COVERAGE, *statistics)
         }
         fields = [name for statistic in self.keys for name, fixed in statistic.fields.items() if fixed is None]
-        self.keywords = [*KEYWORDS, *fields, *(name for statistic in self.keys for name in statistic.series)]
+        self.keywords = dict.fromkeys([*KEYWORDS, *fields, *(name for one in self.keys for name in one.series)])
         together = tuple(s for s in self.keys if s.compilable)
         self.runs = [together, *((statistic,) for statistic in self.keys if statistic not in together)]
 
     def measure(self, batch: Batch, tallies: Tallies) -> Iterator[tuple[slice, list[_Rows]]]:
-        """The terms of a few samples at a time, so that wide sums and many replicates stay within the memory."""
-        setup, shape = self.setup, batch.shape
-        preds, target = batch.operands["preds"], batch.operands["target"]
-        memory = max(_LEAST_MEMORY, preds.nbytes + target.nbytes)
-        regions = len(setup.cells.regions.names) if setup.cells.regions else 1
-        sums = shape.leads * shape.channels * regions * sum(statistic.width(shape) for statistic in self.keys)
-        copies = 4 + (setup.bootstrap if setup.groups else 0)
-        most = max(memory // 4 // (8 * (sums * copies + 4 * setup.bootstrap)), 1)
-        step = math.ceil(shape.samples / math.ceil(shape.samples / most))
-        for start in range(0, shape.samples, step):
-            samples = slice(start, start + step) if step < shape.samples else slice(None)
-            yield (
-                samples,
-                [rows for run in self.runs for rows in self._rows(run, batch, samples, tallies, memory * 2 // 3)],
-            )
+        """The terms of a few samples at a time."""
+        step, memory = _portion(self, batch.shape, batch.operands["preds"].nbytes + batch.operands["target"].nbytes)
+        for start in range(0, batch.shape.samples, step):
+            samples = slice(start, start + step) if step < batch.shape.samples else slice(None)
+            yield samples, [rows for run in self.runs for rows in self._rows(run, batch, samples, tallies, memory)]
 
     def _rows(
         self, run: tuple[Statistic, ...], batch: Batch, samples: slice, tallies: Tallies, memory: int
     ) -> Iterator[_Rows]:
-        setup, shape = self.setup, batch.shape
+        shape = batch.shape
         operands = {name: _some(values, samples) for name, values in batch.operands.items()}
         weight = None if batch.weight is None else _some(batch.weight, samples)
         whole_samples = run[0].whole_samples
@@ -77,16 +68,8 @@ class Sweep:
             # A dropped frame must not reach the later leads of its sample.
             kept = (weight > 0)[..., None, None].to(torch.uint8)
             operands["mask"] = kept * operands["mask"] if "mask" in operands else kept
-        task = Task(
-            run,
-            setup.cells,
-            setup.denormalize,
-            Shape(1, shape.leads if whole_samples else 1, 1, *shape[3:]),
-            batch.device,
-            tuple((name, values.dtype, values.shape[3:]) for name, values in operands.items()),
-            frozenset(name for name in list(operands)[2:] if operands[name].shape[:3] == (1, 1, 1)),
-        )
-        kernel = kernel_for(task)
+        forms = tuple((name, values.dtype, values.shape) for name, values in operands.items())
+        kernel = _kernel(self, self.runs.index(run), shape, batch.device, forms)
         sums, *found_peaks = measure_batch(kernel, operands, memory)
         frames = (len(operands["target"]), -1, shape.channels)
         sums = sums.view(*frames, *sums.shape[1:])
@@ -97,7 +80,7 @@ class Sweep:
             sums = sums if whole_samples else sums.where(kept[..., None], 0)
             peaks = None if peaks is None else peaks.where(kept, -math.inf)
         first_peak = 0
-        parts = sums.split([sum(schema.widths) for schema in kernel.schemas], -1)
+        parts = sums.split_with_sizes([sum(schema.widths) for schema in kernel.schemas], -1)
         for statistic, schema, part in zip(run, kernel.schemas, parts, strict=True):
             own_peaks = None
             if schema.peaks:
@@ -146,6 +129,32 @@ class Sweep:
             _accumulate(state, sums, draws, None if batch.group is None else batch.group[samples, middle])
 
 
+@lru_cache(maxsize=128)
+def _portion(sweep: Sweep, shape: Shape, input_bytes: int) -> tuple[int, int]:
+    """How many samples to take at once, so that wide sums and many replicates fit, and the bytes left for maps."""
+    setup, memory = sweep.setup, max(_LEAST_MEMORY, input_bytes)
+    regions = len(setup.cells.regions.names) if setup.cells.regions else 1
+    sums = shape.leads * shape.channels * regions * sum(statistic.width(shape) for statistic in sweep.keys)
+    sample_bytes = 8 * (sums * (4 + (setup.bootstrap if setup.groups else 0)) + 4 * setup.bootstrap)
+    step = math.ceil(shape.samples / math.ceil(shape.samples / max(memory // 4 // sample_bytes, 1)))
+    return step, memory - min(step * sample_bytes, memory // 4)
+
+
+@lru_cache(maxsize=128)
+def _kernel(sweep: Sweep, run: int, shape: Shape, device: torch.device, operands: Forms) -> Kernel:
+    statistics = sweep.runs[run]
+    task = Task(
+        statistics,
+        sweep.setup.cells,
+        sweep.setup.denormalize,
+        Shape(1, shape.leads if statistics[0].whole_samples else 1, 1, *shape[3:]),
+        device,
+        tuple((name, dtype, sizes[3:]) for name, dtype, sizes in operands),
+        frozenset(name for name, _, sizes in operands[2:] if sizes[:3] == (1, 1, 1)),
+    )
+    return kernel_for(task)
+
+
 def _some(values: Tensor, samples: slice) -> Tensor:
     return values if samples.stop is None or len(values) == 1 else values[samples]
 
@@ -176,7 +185,7 @@ def add_batch(
     if torch.compiler.is_compiling():
         # The user compiled the step that calls `update`. The kernels compile themselves.
         return torch.compiler.disable(add_batch)(sweeps, tallies, preds, target, keywords)
-    if keywords:
+    if not sweeps[0].keywords.keys() >= keywords.keys():
         known = dict.fromkeys(name for sweep in sweeps for name in sweep.keywords)
         if unknown := sorted(set(keywords) - set(known)):
             raise ValueError(f"`update` got the unknown keyword `{unknown[0]}`. It takes: {', '.join(known)}.")

@@ -40,7 +40,7 @@ class Schema:
     def unpack(self, packed: Tensor) -> dict[str, Tensor]:
         if all(not shape for _, shape in self.sums):
             return {name: part for (name, _), part in zip(self.sums, packed.unbind(-1), strict=True)}
-        parts = zip(self.sums, packed.split(self.widths, -1), strict=True)
+        parts = zip(self.sums, packed.split_with_sizes(self.widths, -1), strict=True)
         return {name: part.reshape(*packed.shape[:-1], *shape) for (name, shape), part in parts}
 
 

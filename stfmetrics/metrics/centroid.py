@@ -21,16 +21,18 @@ def centre(moments: Tensor, *fallbacks: Tensor) -> Tensor:
     return position.where(moments[..., :1] > 0, centre(*fallbacks))
 
 
+def scored_moments(frames: Frames) -> Tensor:
+    return frames.moments(frames.scored_map)
+
+
 class CentroidDistance(Statistic):
     """The distance between the two centres of mass, for each frame whose target has mass."""
-
-    pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
         return {
             "preds": frames.moments(frames.preds.relu()),
             "target": frames.moments(frames.target.relu()),
-            "scored": frames.moments(frames.scored_map),
+            "scored": frames.of_mask(scored_moments),
         }
 
     def per_frame(self, sums: Sums) -> Mapping[str, Tensor]:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.frames import Frames, indicator, stored
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import indicator, stored
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
 from stfmetrics.metrics.scale import BYTE_RANGE, DataRangeMixin
 

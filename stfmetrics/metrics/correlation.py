@@ -8,7 +8,8 @@ from torch import Tensor
 
 from stfmetrics.core.arrays import Constant, as_tensor
 from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames, indicator
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import indicator
 from stfmetrics.core.statistic import Measured, Peak, Shape, Statistic, Sums, ratio
 
 # A variance under this share of the squares that it was formed from is rounding: the field is constant.
@@ -24,6 +25,11 @@ def pearson(sums: Sums) -> Tensor:
     return ((sums.pt - sums.p * (sums.t / sums.count)) / (spreads[0] * spreads[1])).clamp(-1, 1)
 
 
+def exact_cells(frames: Frames) -> Tensor:
+    """`Frames.cells`, with weights added up in float64 as the moments are."""
+    return frames.total(frames.scored_map.double(), zeroed=True)
+
+
 class Moments(Statistic):
     """First and second moments about an origin: the point of each field's range that is nearest to 0.
 
@@ -37,10 +43,10 @@ class Moments(Statistic):
         for name, values in (("p", frames.preds), ("t", frames.target)):
             high, low = frames.highest(values).values.clamp(max=0), frames.lowest(values).values.clamp(max=0)
             peaks |= {f"{name}_high": Peak(high), f"{name}_low": Peak(low)}
-            centred.append(frames.masked(values - (high - low).double()[:, None, None]))
+            centred.append(frames.masked(values.to(torch.float64, copy=True).sub_((high - low)[:, None, None])))
         p, t = centred
         return {
-            "count": frames.total(frames.scored_map.double(), zeroed=True),
+            "count": frames.of_mask(exact_cells),
             "p": frames.total(p, zeroed=True),
             "t": frames.total(t, zeroed=True),
             "pp": frames.total(p * p, zeroed=True),

@@ -11,6 +11,7 @@ from stfmetrics.core.arrays import Constant, as_tensor, numbers_on
 from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.frames import Frames
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.metrics.bins import bin_finder
 
 
 class CellCount(Statistic):
@@ -28,19 +29,11 @@ class Histogram(Statistic):
 
     edges: Constant
 
-    def bin_of(self, frames: Frames, values: Tensor) -> Tensor:
-        edges = self.edges.on(frames.device, values.dtype)
-        # The top edge belongs to the last bin inside.
-        return torch.bucketize(
-            values, torch.cat([edges[:-1], edges[-1:].nextafter(edges[-1:].abs() * 2 + 1)]), right=True
-        )
+    def counts(self, frames: Frames, values: Tensor) -> Tensor:
+        return frames.binned(bin_finder(self.edges, values.dtype)(values), self.edges.shape[0] + 1)
 
     def measure(self, frames: Frames) -> Measured:
-        bins = self.edges.shape[0] + 1
-        return {
-            "preds": frames.binned(self.bin_of(frames, frames.preds), bins),
-            "target": frames.binned(self.bin_of(frames, frames.target), bins),
-        }
+        return {"preds": self.counts(frames, frames.preds), "target": self.counts(frames, frames.target)}
 
     def quantiles(self, sums: Sums, field: str, levels: tuple[float, ...], below: float = -torch.inf) -> Tensor:
         """As `numpy.quantile` does: between the two nearest ranks. A rank beyond the edges is `below` or infinite."""

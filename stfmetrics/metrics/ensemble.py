@@ -1,7 +1,7 @@
 """Scores of an ensemble's spread and calibration."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.base import Axes, BaseDailyMetric
-from stfmetrics.core.frames import Frames, indicator
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import as_index, indicator, stored
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
 from stfmetrics.metrics.errors import Errors
 
@@ -62,21 +63,19 @@ def _sorted_maps(maps: list[Tensor]) -> list[Tensor]:
 class EnsembleDistances(Statistic):
     """The members' mean distance from the truth, and half their mean distance from each other."""
 
-    pointwise = True
     uses_members = True
 
     def measure(self, frames: Frames) -> Measured:
         count = frames.member_count
-        errors = _sorted_maps([member - frames.target for member in frames.members()])
-        distance, pairs = errors[0].abs(), torch.zeros_like(errors[0])
-        for error in errors[1:]:
-            distance += error.abs()
+        errors = [member - frames.target for member in frames.members()]
+        distance = reduce(Tensor.add_, map(torch.abs, errors))
+        errors, pairs = _sorted_maps(errors), torch.zeros_like(distance)
         # In sorted order, each member is the larger one in as many pairs as there are members below it.
         for rank in range(count // 2):
             pairs.add_(errors[-1 - rank] - errors[rank], alpha=count - 1 - 2 * rank)
-        pair_total = frames.total(pairs, zeroed=True)
+        pair_total = frames.total(stored(pairs), zeroed=True)
         return {
-            "error": frames.total(distance, zeroed=True) / count,
+            "error": frames.total(stored(distance), zeroed=True) / count,
             "spread": pair_total / count**2,
             "fair_spread": pair_total / (count * max(count - 1, 1)),
             "cells": frames.cells,
@@ -150,9 +149,11 @@ class Ranks(Statistic):
         for member in frames.members():
             below += indicator(torch.lt, member, frames.target)
             not_above += indicator(torch.le, member, frames.target)
-        share, bins = (not_above - below + 1).double().reciprocal(), frames.member_count + 1
+        share, bins = (not_above - below).add_(1).double().reciprocal_(), frames.member_count + 1
+        if frames.scored is not None:
+            share *= frames.scored
         # A share starts to count at its first rank, and stops after its last.
-        started, ended = (frames.binned(rank.long(), bins, share) for rank in (below, not_above))
+        started, ended = (frames.binned(as_index(rank), bins, share) for rank in (below, not_above))
         return {"ranks": ((started - ended).cumsum(-1) + ended).clamp(min=0)}
 
     def passes(self, shape: Shape) -> int:
@@ -206,7 +207,7 @@ class Votes(Statistic):
         for threshold in self.thresholds:
             observed = frames.event(frames.target, "target", threshold, self.inclusive)
             outcome = members_in_event(frames, threshold, self.inclusive).add_(observed, alpha=choices)
-            tables.append(frames.binned(outcome.long(), 2 * choices))
+            tables.append(frames.binned(as_index(outcome), 2 * choices))
         without_event, with_event = torch.stack(tables, -2).split(choices, -1)
         return {"without_event": without_event, "with_event": with_event}
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames, stored
+from stfmetrics.core.frames import Frames
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.metrics.windows import box_sums, require_window_fits, whole_windows, window_maps
+from stfmetrics.metrics.windows import event_counts, require_window_fits, whole_windows, window_maps
 
 
 class Fractions(Statistic):
@@ -21,31 +21,31 @@ class Fractions(Statistic):
     padded: bool
 
     def measure(self, frames: Frames) -> Measured:
-        differences, sums = [], []
-        for threshold in self.thresholds:
-            forecast, observed = frames.events(threshold, self.inclusive)
-            differences.append(self._squared_window_sums(frames, forecast - observed))
-            sums.append(self._squared_window_sums(frames, forecast + observed))
-        return {"difference": torch.stack(differences, -2), "sum": torch.stack(sums, -2)}
+        squares = [
+            [self._total_square(frames, counts, size) for counts in pair]
+            for threshold in self.thresholds
+            for size, pair in zip(
+                self.windows,
+                event_counts(*frames.events(threshold, self.inclusive), self.windows, zeros=self.padded),
+                strict=True,
+            )
+        ]
+        shape = (len(self.thresholds), len(self.windows))
+        difference, total = (torch.stack(column, -1).unflatten(-1, shape) for column in zip(*squares, strict=True))
+        return {"difference": difference, "sum": total}
 
-    def _squared_window_sums(self, frames: Frames, values: Tensor) -> Tensor:
-        totals = []
-        for size, counts in zip(self.windows, box_sums(stored(values), self.windows, padded=self.padded), strict=True):
-            if self.padded:
-                totals.append(frames.total(counts * counts))
-            else:
-                whole = frames.shared(whole_windows, size)
-                totals.append(
-                    frames.total_of_windows(counts * (counts if whole is None else counts * whole), size // 2)
-                )
-        return torch.stack(totals, -1)
+    def _total_square(self, frames: Frames, counts: Tensor, size: int) -> Tensor:
+        if self.padded:
+            return frames.total(counts.mul_(counts))
+        whole = whole_windows(frames, size)
+        return frames.total_of_windows(counts.mul_(counts if whole is None else counts * whole), size // 2)
 
     def check(self, shape: Shape) -> None:
         if not self.padded:
             require_window_fits(max(self.windows), shape.height, shape.width, "windows")
 
     def passes(self, shape: Shape) -> int:
-        return len(self.thresholds) * (8 + sum(6 + 3 * size.bit_length() for size in self.windows))
+        return len(self.thresholds) * (8 + sum(8 + 2 * size.bit_length() for size in self.windows))
 
     def maps(self, shape: Shape) -> int:
         return window_maps(shape, self.windows) + (0 if self.padded else len(self.windows))

@@ -63,7 +63,7 @@ class Extremes(Statistic):
         for name, values in (("preds", frames.preds), ("target", frames.target)):
             measured |= {f"{name}_high": frames.highest(values), f"{name}_low": frames.lowest(values)}
             if self.fractions:
-                measured[f"{name}_fraction"] = Peak((values - values.floor()).amax((-2, -1)))
+                measured[f"{name}_fraction"] = Peak(frames.grid_max(values - values.floor()))
         return measured
 
 

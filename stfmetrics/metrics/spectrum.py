@@ -11,7 +11,8 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.core.arrays import Constant
 from stfmetrics.core.base import Axes, BaseDailyMetric
-from stfmetrics.core.frames import Frames, grid_sum
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import grid_sum
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
 
 

@@ -7,10 +7,20 @@ from typing import Any
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.frames import Frames, grid_sum, stored
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import grid_sum
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.scale import DataRangeMixin, Pixels, pixel_fields
-from stfmetrics.metrics.windows import require_window_fits, smoothed, whole_windows, zero_padded
+from stfmetrics.metrics.windows import extended, on_grid, require_window_fits, smoothed, whole_windows
+
+
+def _count_or_one(frames: Frames) -> Tensor:
+    return grid_sum(frames.scored_map).clamp(min=1)
+
+
+def _positions(frames: Frames, size: int) -> Tensor:
+    whole = whole_windows(frames, size)
+    return frames.total_of_windows(frames.scored_map[:, size - 1 :, size - 1 :] if whole is None else whole, size // 2)
 
 
 class Similarity(Statistic):
@@ -33,35 +43,36 @@ class Similarity(Statistic):
         return weights
 
     def measure(self, frames: Frames) -> Measured:
+        lost = 0 if self.padded else self.size - 1
+        quarter = on_grid(self._quarter_of_ssim(frames), frames.height - lost, frames.width - lost, self.size)
+        if self.padded:
+            return {"similarity": 4 * frames.total(quarter), "positions": frames.cells}
+        whole = whole_windows(frames, self.size)
+        return {
+            "similarity": 4 * frames.total_of_windows(quarter if whole is None else quarter * whole, self.size // 2),
+            "positions": frames.of_mask(_positions, self.size),
+        }
+
+    def _quarter_of_ssim(self, frames: Frames) -> Tensor:
         preds, target = frames.shared(pixel_fields, self.pixels)
         # With s = p + t and d = p - t, four filtered maps give what the usual five do, and equal fields give exactly 1.
         mean_s, variance_s = self._local_moments(frames, preds + target)
         mean_d, variance_d = self._local_moments(frames, preds - target)
         # In these terms each of SSIM's two factors is 1 - 2 d / (s + d + 2 c).
-        square_d = mean_d * mean_d
-        brightness = square_d / square_d.addcmul(mean_s, mean_s).add_(2 * self.mean_constant)
-        structure = variance_d / (variance_s + variance_d).add_(2 * self.variance_constant)
-        quarter = brightness.sub_(0.5).mul_(structure.sub_(0.5))
-        if self.padded:
-            return {"similarity": 4 * frames.total(stored(quarter)), "positions": frames.cells}
-        whole, before = frames.shared(whole_windows, self.size), self.size // 2
-        if whole is None:
-            whole = quarter.new_ones(1, *quarter.shape[1:])
-        else:
-            quarter = quarter * whole
-        return {
-            "similarity": 4 * frames.total_of_windows(quarter, before),
-            "positions": frames.total_of_windows(whole, before),
-        }
+        square_d = mean_d.mul_(mean_d)
+        brightness = square_d.div_(square_d.addcmul(mean_s, mean_s).add_(2 * self.mean_constant))
+        structure = variance_d.div_(variance_s.add_(variance_d).add_(2 * self.variance_constant))
+        return brightness.sub_(0.5).mul_(structure.sub_(0.5))
 
     def _local_moments(self, frames: Frames, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance in each window, as flat maps."""
         # About the frame's mean, or float32 would lose the variance of data in kelvin.
-        cells = frames.height * frames.width if frames.scored is None else grid_sum(frames.scored).clamp(min=1)
-        offset = (grid_sum(values) / cells).to(values.dtype)[..., None]
-        margin = self.size // 2 if self.padded else 0
-        centred = stored(zero_padded(values, margin, margin) - offset)
-        mean = smoothed(centred, self.window)
-        return mean + offset, smoothed(centred * centred, self.window).addcmul_(mean, mean, value=-1)
+        offset = (grid_sum(values) / frames.of_mask(_count_or_one)).to(values.dtype)
+        margin, zero = self.size // 2 if self.padded else 0, -offset[..., None]
+        values = extended(values + zero, 1, margin, margin, zero)
+        mean = smoothed(values, self.window, margin, zero)
+        variance = smoothed(values * values, self.window, margin, zero * zero).addcmul_(mean, mean, value=-1)
+        return mean.add_(offset), variance
 
     def check(self, shape: Shape) -> None:
         if not self.padded:

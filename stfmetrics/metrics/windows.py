@@ -1,78 +1,129 @@
-"""Sliding windows as sums of shifted slices, which fuse when compiled and escape TF32 and autocast."""
+"""Sliding windows as sums of shifted slices, which fuse when compiled and escape TF32 and autocast.
+
+The slices are of flat frames, (N, H * W), where a step down is a shift by W. Each loop is then one long run of
+whole vectors. The windows that wrap around a row's end are computed too, and `on_grid` drops them.
+"""
 
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from stfmetrics.core.frames import Frames, indicator, stored
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import indicator, stored
 from stfmetrics.core.statistic import Shape
 
 
-def zero_padded(values: Tensor, before: int, after: int) -> Tensor:
-    # Padding inside a compiled stencil is several times slower than padding into memory.
-    return stored(torch.nn.functional.pad(values, (before, after, before, after))) if before or after else values
+def extended(values: Tensor, axis: int, before: int, after: int, fill: Tensor | None = None) -> Tensor:
+    """A map in memory, with margins along one axis: of zeros, or of an (N, 1, 1) `fill`."""
+    if before or after:
+        fill = values.new_zeros(()) if fill is None else fill
+        sides = [fill.expand(*values.shape[:axis], size, *values.shape[axis + 1 :]) for size in (before, after)]
+        # Compiled, `cat` writes each part straight into place, where `pad` tests every cell's position.
+        values = torch.cat([sides[0], values, sides[1]], axis)
+    return stored(values)
 
 
-def smoothed(values: Tensor, weights: Sequence[float]) -> Tensor:
-    """Filter along both grid axes with symmetric weights of odd length. Only whole windows are kept."""
-    middle = len(weights) // 2
-    for axis in (-2, -1):
-        values = stored(values) if axis == -1 else values
-        shifted = [values.narrow(axis, shift, values.shape[axis] - 2 * middle) for shift in range(len(weights))]
-        values = shifted[middle] * weights[middle]
-        for shift in range(middle):
-            values.add_(shifted[shift] + shifted[-1 - shift], alpha=weights[shift])
-    return values
+def on_grid(flat: Tensor, height: int, width: int, size: int) -> Tensor:
+    """The newly made flat map of windows of this size, as (N, height, width)."""
+    return flat.as_strided((len(flat), height, width), (flat.stride(0), width + size - 1, 1))
 
 
-def _run_sums(runs: dict[int, Tensor], length: int, axis: int) -> Tensor:
+def _filtered(values: Tensor, weights: Sequence[float], step: int) -> Tensor:
+    flat, middle = values.flatten(1), len(weights) // 2
+    shifted = [flat.narrow(1, shift * step, flat.shape[1] - 2 * middle * step) for shift in range(len(weights))]
+    result = shifted[middle] * weights[middle]
+    for shift in range(middle):
+        result.add_(shifted[shift] + shifted[-1 - shift], alpha=weights[shift])
+    return result
+
+
+def smoothed(values: Tensor, weights: Sequence[float], margin: int, fill: Tensor) -> Tensor:
+    """Filter along both axes with symmetric weights that add up to 1. The result is flat.
+
+    A `margin` of `fill` must be there already above and below the frames. It is added here to their sides.
+    """
+    count, _, width = values.shape
+    down = _filtered(values, weights, width).view(count, -1, width)
+    return _filtered(extended(down, 2, margin, margin, fill), weights, 1)
+
+
+def side_neighbours(values: Tensor) -> Tensor:
+    """The sum over each cell's four side neighbours inside the grid."""
+    _, height, width = values.shape
+    flat, column = extended(values, 1, 1, 1).flatten(1), torch.arange(width, dtype=values.dtype, device=values.device)
+    above, left, right, below = (
+        flat.narrow(1, start, height * width).view(values.shape) for start in (0, width - 1, width + 1, 2 * width)
+    )
+    return (above + below).addcmul_(left, column.sign()).addcmul_(right, (width - 1 - column).sign())
+
+
+def _run_sums(runs: dict[int, Tensor], length: int, step: int) -> Tensor:
     """The sums of `length` neighbours, by doubling. `runs` holds those known so far, starting with length 1."""
     if length not in runs:
         half = length // 2
-        halves, size = _run_sums(runs, half, axis), runs[1].shape[axis] - length + 1
+        halves, size = _run_sums(runs, half, step), runs[1].shape[1] - (length - 1) * step
         # Compiled, every second doubling goes to memory, and the others are folded into their readers.
         halves = stored(halves) if half.bit_length() % 2 else halves
-        runs[length] = halves.narrow(axis, 0, size) + halves.narrow(axis, half, size)
+        runs[length] = halves.narrow(1, 0, size) + halves.narrow(1, half * step, size)
         if length % 2:
-            runs[length] += runs[1].narrow(axis, length - 1, size)
+            runs[length] += runs[1].narrow(1, (length - 1) * step, size)
     return runs[length]
 
 
-def box_sums(values: Tensor, sizes: Sequence[int], *, padded: bool) -> Iterator[Tensor]:
+def _box_sums(values: Tensor, sizes: Sequence[int], *, zeros: bool) -> Iterator[Tensor]:
     """For each size, the sums over square windows. They are exact for maps of small whole numbers.
 
-    With `padded` there is a window at each cell, which reaches `size // 2` cells before it into zeros beyond the grid.
+    With `zeros` there is a window at each cell, which reaches `size // 2` cells before it into zeros beyond the grid.
     Without, only whole windows are kept.
     """
     height, width = values.shape[-2:]
-    if padded:
+    if zeros:
         # A window that reaches across the whole grid from every cell gains nothing by growing.
         sizes = [min(size, 2 * max(height, width)) for size in sizes]
-        values = zero_padded(values, max(sizes) // 2, (max(sizes) - 1) // 2)
-    columns = {1: values}
+    above, below = (max(sizes) // 2, (max(sizes) - 1) // 2) if zeros else (0, 0)
+    columns = {1: extended(values, 1, above, below).flatten(1)}
     for size in sizes:
-        strip = _run_sums(columns, size, -2)
-        if padded:
-            start = max(sizes) // 2 - size // 2
-            strip = strip[..., start : start + height, start : start + width + size - 1]
+        before, after = (size // 2, (size - 1) // 2) if zeros else (0, 0)
+        lost = size - 1 - before - after
+        down = _run_sums(columns, size, width).view(len(values), -1, width).narrow(1, above - before, height - lost)
         # Larger windows reuse only the powers of two, so memory does not grow with the number of sizes.
         columns = {length: sums for length, sums in columns.items() if length.bit_count() == 1}
-        yield _run_sums({1: stored(strip)}, size, -1)
+        if size > 1:
+            across = _run_sums({1: extended(down, 2, before, after).flatten(1)}, size, 1)
+            down = on_grid(across, height - lost, width - lost, size)
+        yield down
+
+
+def event_counts(
+    forecast: Tensor, observed: Tensor, sizes: Sequence[int], *, zeros: bool
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each size, f - o and f + o, where f and o count the events of two maps in each window."""
+    # One map holds both counts, as the high and low halves of its digits.
+    dtype, base = (forecast.dtype, 2**12) if max(sizes) < 2**6 else (torch.float64, 2**26)
+    counts = _box_sums(forecast.to(dtype).add(observed, alpha=base), sizes, zeros=zeros)
+    return (_difference_and_sum(both, base) for both in counts)
+
+
+def _difference_and_sum(both: Tensor, base: int) -> tuple[Tensor, Tensor]:
+    high = (both * (1 / base)).floor_()
+    return both.sub(high, alpha=base + 1), high.mul_(1 - base).add_(both)
 
 
 def window_maps(shape: Shape, sizes: Sequence[int]) -> int:
-    """About how many frame-sized arrays the padded `box_sums` of two fields hold."""
+    """About how many frame-sized arrays `event_counts` holds."""
     largest = min(max(sizes), 2 * max(shape.height, shape.width))
     growth = (1 + largest / shape.height) * (1 + largest / shape.width)
-    return round(4 + 3 * largest.bit_length() * growth)
+    return round((6 + 1.5 * largest.bit_length() * growth) * (1 if largest < 2**6 else 2))
 
 
 def whole_windows(frames: Frames, size: int) -> Tensor | None:
     """1 at each whole window that lies entirely on scored cells. None if all do."""
-    if frames.scored is None:
-        return None
-    return indicator(torch.eq, next(box_sums(frames.scored, [size], padded=False)), size * size)
+    return None if frames.scored is None else frames.of_mask(_whole_windows, size)
+
+
+def _whole_windows(frames: Frames, size: int) -> Tensor:
+    return indicator(torch.eq, next(_box_sums(frames.scored_map, [size], zeros=False)), size * size)
 
 
 def require_window_fits(size: int, height: int, width: int, option: str) -> None:

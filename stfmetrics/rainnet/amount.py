@@ -18,6 +18,8 @@ from stfmetrics.rainnet.base import RainMetric, RainStatistic, rain
 # of its fraction gives bins under 0.2% wide, here from 2^-9 to 2^11 mm/h.
 _DROPPED_BITS = 14
 _FIRST_KEY, _LAST_KEY = ((127 + exponent) << 23 - _DROPPED_BITS for exponent in (-9, 11))
+# Most cells are dry. Neighbours take different bins, or each addition would wait for the last.
+_DRY_BINS = 32
 
 
 @cache
@@ -27,10 +29,13 @@ def _rain_edges() -> Constant:
 
 
 class RainHistogram(Histogram, RainStatistic):
-    def bin_of(self, frames: Frames, values: Tensor) -> Tensor:
+    def counts(self, frames: Frames, values: Tensor) -> Tensor:
         # A negative rate has a negative key, and so joins the dry cells.
-        keys = values.float().view(torch.int32) >> _DROPPED_BITS
-        return keys.clamp_(_FIRST_KEY - 1, _LAST_KEY).sub_(_FIRST_KEY - 1).long()
+        keys = (values.float().view(torch.int32) >> _DROPPED_BITS).sub_(_FIRST_KEY - _DRY_BINS)
+        dry_bin = torch.arange(frames.width, dtype=torch.int32, device=frames.device) % _DRY_BINS
+        last = _LAST_KEY - _FIRST_KEY + _DRY_BINS
+        counts = frames.binned(keys.clamp_min_(dry_bin).clamp_max_(last).long(), last + 1)
+        return torch.cat([counts[..., :_DRY_BINS].sum(-1, keepdim=True), counts[..., _DRY_BINS:]], -1)
 
     def passes(self, shape: Shape) -> int:
         return 50

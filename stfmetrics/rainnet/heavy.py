@@ -10,7 +10,7 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.core.frames import Frames
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.metrics.centroid import centre
+from stfmetrics.metrics.centroid import centre, scored_moments
 from stfmetrics.rainnet.base import RainMetric, RainStatistic
 
 # A centre that moves less than this many cells in a step has moved only by rounding.
@@ -43,7 +43,7 @@ def _centre_moments(frames: Frames, threshold: float, largest: bool) -> Mapping[
     return {
         "forecast": frames.moments(forecast * frames.preds),
         "forecast_rain": frames.moments(frames.preds.relu()),
-        "scored": frames.moments(frames.scored_map),
+        "scored": frames.of_mask(scored_moments),
         "observed": frames.moments(observed * frames.target),
         "observed_cells": frames.shared(_heavy_cells, threshold)[1],
     }

@@ -8,7 +8,8 @@ import torch
 from stfmetrics.core.arrays import Constant
 from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.cells import grid_mask
-from stfmetrics.core.frames import Frames, indicator
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import indicator
 from stfmetrics.core.statistic import Measured, Peak, Shape, Statistic, Sums, require_one_channel
 from stfmetrics.metrics.errors import Totals
 
@@ -27,16 +28,16 @@ class IceUnderLand(Statistic):
     def measure(self, frames: Frames) -> Measured:
         low, high = _MARGINAL_ICE
         marginal = indicator(torch.lt, (frames.unmasked_target - (low + high) / 2).abs_(), (high - low) / 2)
-        above_zero = (frames.shared(_highest_target) - frames.limit("target", 0.0)).flatten()
+        above_zero = (frames.shared(_highest_target).view(-1, 1, 1) - frames.limit("target", 0.0)).flatten()
         return {
             "cells": frames.cells,
             "scored_ice": Peak(above_zero),
-            "land_ice": Peak(marginal.mul_(frames.constant(self.land)).amax((-2, -1))),
+            "land_ice": Peak(frames.grid_max(marginal.mul_(frames.constant(self.land)))),
         }
 
 
 def _highest_target(frames: Frames) -> torch.Tensor:
-    return frames.target.amax((-2, -1), keepdim=True)
+    return frames.grid_max(frames.target)
 
 
 class ConcentrationRange(Statistic):
@@ -47,8 +48,8 @@ class ConcentrationRange(Statistic):
     def measure(self, frames: Frames) -> Measured:
         return {
             "cells": frames.cells,
-            "above": Peak(frames.shared(_highest_target).flatten() - frames.limit("target", 1.0)),
-            "below": Peak(frames.limit("target", 0.0, inclusive=True) - frames.target.amin((-2, -1))),
+            "above": Peak(frames.shared(_highest_target) - frames.limit("target", 1.0)),
+            "below": Peak(frames.limit("target", 0.0, inclusive=True) - frames.grid_min(frames.target)),
         }
 
     def check(self, shape: Shape) -> None:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.arrays import Constant
-from stfmetrics.core.frames import Frames, stored
+from stfmetrics.core.frames import Frames
+from stfmetrics.core.maps import stored
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
-from stfmetrics.metrics.windows import box_sums, window_maps, zero_padded
+from stfmetrics.metrics.windows import event_counts, side_neighbours, window_maps
 from stfmetrics.seaice.area import (
     ICE_THRESHOLD,
     AreaStatistic,
@@ -25,16 +26,12 @@ from stfmetrics.seaice.checks import SicOnlyMetricMixin
 _USEFUL_FSS = 0.5
 
 
-def _side_neighbours(values: Tensor) -> Tensor:
-    """The sum over each cell's four side neighbours inside the grid."""
-    padded = zero_padded(values, 1, 1)
-    return (padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]).add_(padded[:, 1:-1, :-2]).add_(padded[:, 1:-1, 2:])
-
-
-def edges(frames: Frames, threshold: float) -> list[Tensor]:
+def edges(frames: Frames, threshold: float) -> tuple[Tensor, Tensor]:
     """The forecast's edge cells, and the truth's."""
     scored = 1 if frames.scored is None else frames.scored
-    return [stored(torch.minimum(cover, _side_neighbours(scored - cover))) for cover in frames.shared(ice, threshold)]
+    covers = frames.shared(ice, threshold)
+    forecast, observed = (stored(side_neighbours(scored - cover).clamp_max_(cover)) for cover in covers)
+    return forecast, observed
 
 
 class EdgeLength(AreaStatistic):
@@ -50,7 +47,7 @@ class EdgeLength(AreaStatistic):
         if not self.melsom:
             return edge
         # Each of the two ends of a cell that has no edge cell beside it leaves along a diagonal.
-        diagonal_ends = (2 - _side_neighbours(edge)).relu()
+        diagonal_ends = (2 - side_neighbours(edge)).relu()
         return edge * (1 + (math.sqrt(2) - 1) / 2 * diagonal_ends)
 
     def passes(self, shape: Shape) -> int:
@@ -87,6 +84,10 @@ class DistanceAveragedIceEdgeErrorPerForecastDay(BaseIceAreaMetric):
         return 2 * self.pixel_size * ratio(sums.wrong, sums.of(self._length).length)
 
 
+def _window_centres(frames: Frames) -> Tensor:
+    return frames.total(torch.ones_like(frames.scored_map[:1]), zeroed=True)
+
+
 class EdgeFractions(Statistic):
     """How the shares of edge cells differ between the two fields, in windows centred on every cell, land included."""
 
@@ -94,11 +95,10 @@ class EdgeFractions(Statistic):
     sizes: tuple[int, ...]
 
     def measure(self, frames: Frames) -> Measured:
-        windows = (box_sums(edge, self.sizes, padded=True) for edge in frames.shared(edges, self.threshold))
-        centres = frames.total(torch.ones_like(frames.scored_map[:1]), zeroed=True)
+        windows = event_counts(*frames.shared(edges, self.threshold), self.sizes, zeros=True)
+        centres = frames.of_mask(_window_centres)
         errors, references = [], []
-        for size, forecast, observed in zip(self.sizes, *windows, strict=True):
-            gap, both = stored(forecast - observed), stored(forecast + observed)
+        for size, (gap, both) in zip(self.sizes, windows, strict=True):
             error = frames.total(gap * gap, zeroed=True) / size**4
             of_edges = (error + frames.total(both * both, zeroed=True) / size**4) / 2
             of_the_rest = of_edges + 2 * (centres - frames.total(both, zeroed=True) / size**2)
@@ -110,7 +110,7 @@ class EdgeFractions(Statistic):
         return sum(8 + 6 * size.bit_length() for size in self.sizes)
 
     def maps(self, shape: Shape) -> int:
-        return 6 + window_maps(shape, self.sizes)
+        return 4 + window_maps(shape, self.sizes)
 
 
 class FractionalSkillScorePerForecastDay(SicOnlyMetricMixin):
