@@ -18,6 +18,8 @@ MOVING_MNIST = (64, 10, 1, 64, 64)
 RUNS = {
     "Video preset, 10 batches": (stf.presets.video, partial(fields.images, *MOVING_MNIST), 10),
     "Video preset, Moving MNIST's 10,000 samples": (stf.presets.video, partial(fields.images, *MOVING_MNIST), 157),
+    # The worst length: it ends just after the default has compiled.
+    "Sea-ice preset, 200 batches": (comparisons.sea_ice, partial(fields.ice, *comparisons.ARCTIC), 200),
     "Sea-ice preset, 600 batches": (comparisons.sea_ice, partial(fields.ice, *comparisons.ARCTIC), 600),
 }
 
@@ -50,26 +52,29 @@ def whole_runs(device):
                 print_row(name, cache, *seconds, against(default / min(eager, compiled), 2, at_least=False))
 
 
-def through_lightning(suite, preds, target, batches, with_callback):
-    """A validation epoch whose step either calls `update` or leaves that to the callback."""
+def through_lightning(suite, preds, target, batches, way):
+    """A validation epoch, scored by the "callback", by the step "alone", or by a step that "logs" the same values."""
     import lightning
 
     from stfmetrics.lightning import ScoreCallback
 
     class Replay(lightning.LightningModule):
         def validation_step(self, batch):
-            return {"preds": preds, "target": target} if with_callback else suite.update(preds, target)
+            return {"preds": preds, "target": target} if way == "callback" else suite.update(preds, target)
 
         def on_validation_epoch_end(self):
-            if not with_callback:
+            if way == "alone":
                 suite.compute()
-                suite.reset()
+            if way == "logs":
+                scores = [*suite.compute().values(), *suite.overall().values()]
+                self.log_dict({str(n): x for n, x in enumerate(torch.cat([x.flatten() for x in scores]).tolist())})
+            suite.reset()
 
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     trainer = lightning.Trainer(
         accelerator=preds.device.type,
         devices=1,
-        callbacks=[ScoreCallback(suite)] if with_callback else [],
+        callbacks=[ScoreCallback(suite)] if way == "callback" else [],
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
@@ -79,11 +84,18 @@ def through_lightning(suite, preds, target, batches, with_callback):
 
 
 def interfaces(device):
-    print_header("Interface, over `update`", "Mode", "`forward`", "Members one by one", "Callback (limit)")
-    for name, build, data in [
-        ("Sea-ice preset", comparisons.sea_ice, fields.ice(*comparisons.ARCTIC)),
-        ("Video preset", stf.presets.video, fields.images(*MOVING_MNIST)),
-        ("Nowcast preset, 2 x 6 x 128 x 128", stf.presets.nowcast, fields.rain(2, 6, 1, 128, 128)),
+    print_header(
+        "Interface, over `update`",
+        "Mode",
+        "`forward`",
+        "Members one by one",
+        "Callback (limit)",
+        "Callback, over `update` and `log_dict`",
+    )
+    for name, build, data, batches in [
+        ("Sea-ice preset, 90 batches", comparisons.sea_ice, fields.ice(*comparisons.ARCTIC), 90),
+        ("Video preset, 157 batches", stf.presets.video, fields.images(*MOVING_MNIST), 157),
+        ("Nowcast preset, 40 of 2 x 6 x 128 x 128", stf.presets.nowcast, fields.rain(2, 6, 1, 128, 128), 40),
     ]:
         batch = [x.to(device) for x in data]
         members = [member.clone() for member in build().members.values()]
@@ -92,12 +104,13 @@ def interfaces(device):
             "forward": partial(build(), *batch),
             "members": lambda members=members, batch=batch: [member.update(*batch) for member in members],
         }
-        epochs = {chosen: through_lightning(build(), *batch, 40, chosen) for chosen in (False, True)}
+        epochs = {way: through_lightning(build(), *batch, batches, way) for way in ("alone", "logs", "callback")}
         for mode in MODES:
             times = best_times({key: in_mode(mode, call) for key, call in calls.items()}, device)
-            epoch = best_times({key: in_mode(mode, call) for key, call in epochs.items()}, device, patience=15)
+            epoch = best_times({key: in_mode(mode, call) for key, call in epochs.items()}, device, patience=8)
             shares = (f"{times[key] / times['update']:.2f}" for key in ("forward", "members"))
-            print_row(name, mode, *shares, against(epoch[True] / epoch[False], 1.05, at_least=False))
+            callback = (against(epoch["callback"] / epoch[way], 1.05, at_least=False) for way in ("alone", "logs"))
+            print_row(name, mode, *shares, *callback)
 
 
 def growth(device):

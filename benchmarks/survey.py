@@ -1,4 +1,7 @@
-"""Every metric and preset on inputs that nothing was tuned to, as a multiple of the time to read the inputs once."""
+"""Every metric and preset on inputs that nothing was tuned to, as a multiple of the time to read the inputs once.
+
+Compiled scores are also checked against eager ones.
+"""
 
 import math
 from functools import partial
@@ -8,7 +11,7 @@ import torch
 import stfmetrics as stf
 from benchmarks import fields
 from benchmarks.timing import best_times, in_mode, print_header, print_row, start
-from tests.catalogue import CASES, Case
+from tests.catalogue import CASES, Case, assert_same
 
 MEMBERS = 8
 MEDIUM = (4, 6, 1, 255, 257)
@@ -71,6 +74,13 @@ def cost(case, name, mode, device):
         times = best_times(calls, device, rounds=3, seconds=0.01)
     except ValueError:
         return "refused"
+    if mode == "compiled":
+        eager = prepared(case, name, device)[0]
+        expected, actual = (
+            in_mode(way, partial(one, preds, target))() for way, one in (("eager", eager), (mode, metric))
+        )
+        for key in expected if isinstance(expected, dict) else [...]:
+            assert_same(actual[key], expected[key])
     return f"{times['ours'] / times['read']:.0f}"
 
 

@@ -25,7 +25,7 @@ def compile_mode(mode):
 def in_mode(mode, call):
     def run():
         with compile_mode(mode):
-            call()
+            return call()
 
     return run
 

@@ -71,9 +71,9 @@ class Frames(Fields):
             inside = (
                 (weights if region is None else weights * region).expand(index.shape).reshape(self.count, parts, -1)
             )
-            empty = inside.new_zeros(self.count, parts, bins)
-            counts.append(empty.scatter_add_(2, index.reshape(inside.shape), inside).sum(1))
-        return torch.stack(counts, 1)
+            by_part = inside.new_zeros(self.count, parts, bins).scatter_add_(2, index.reshape(inside.shape), inside)
+            counts.append(by_part if parts == 1 else by_part.sum(1, keepdim=True))
+        return counts[0] if len(counts) == 1 else torch.cat(counts, 1)
 
     def grid_max(self, values: Tensor) -> Tensor:
         """Each frame's maximum, whatever the masks: (N,)."""

@@ -35,7 +35,8 @@ class RainHistogram(Histogram, RainStatistic):
         dry_bin = torch.arange(frames.width, dtype=torch.int32, device=frames.device) % _DRY_BINS
         last = _LAST_KEY - _FIRST_KEY + _DRY_BINS
         counts = frames.binned(keys.clamp_min_(dry_bin).clamp_max_(last).long(), last + 1)
-        return torch.cat([counts[..., :_DRY_BINS].sum(-1, keepdim=True), counts[..., _DRY_BINS:]], -1)
+        counts[..., _DRY_BINS - 1] = counts[..., :_DRY_BINS].sum(-1)
+        return counts[..., _DRY_BINS - 1 :]
 
     def passes(self, shape: Shape) -> int:
         return 50
