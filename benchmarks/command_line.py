@@ -169,8 +169,7 @@ def require_agreement(out, theirs):
 
 
 def compare_times(folder, cases, rounds):
-    from benchmarks.__main__ import against
-    from benchmarks.timing import print_header, print_row
+    from benchmarks.timing import against, print_header, print_row
 
     print("\nSeconds for a whole process. In brackets, without starting Python and importing.")
     limits = ["Command / slower process (limit)", "Command / slower without imports (limit)"]
