@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,8 @@ import stfmetrics as stf
 from benchmarks import fields
 from benchmarks.timing import extra_bytes
 from stfmetrics.core import kernel
+from stfmetrics.core.maps import stored
+from stfmetrics.metrics.errors import Errors
 from tests.catalogue import CASES, assert_same, drifting_fields, scored
 
 
@@ -82,6 +85,18 @@ def test_a_statistic_that_reads_values_on_the_host_stays_eager(monkeypatch, capl
     assert len(caplog.records) == 1
 
 
+def test_a_statistic_that_fails_to_compile_leaves_the_others_compiled(monkeypatch):
+    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+    # The compiler refuses to write through a strided view.
+    failing, sound = (
+        new_metric(lambda frames: stored(frames.error.flatten()).view_as(frames.error).abs_()),
+        new_metric(),
+    )
+    for metric in (failing, sound):
+        metric.update(*drifting_fields(1, 2))
+    assert (times_compiled(failing), times_compiled(sound)) == (0, 1)
+
+
 def test_with_no_compiler_it_stays_eager_and_logs_one_line(tmp_path):
     code = "import torch, stfmetrics as s; x = torch.ones(2, 1, 1, 4, 4)\n"
     code += "print(s.MAE()(x, 3 * x).item(), s.CSI(thresholds=0)(x, x).item())"
@@ -131,3 +146,30 @@ def test_extra_memory_does_not_grow_with_the_options(metric):
     preds, target = fields.images(1, 4, 1, 384, 384)
     metric.update(preds, target)
     assert extra_bytes(partial(metric.update, preds, target), preds.device) <= 64e6
+
+
+@pytest.mark.parametrize("thresholds", [2, 40])
+def test_compiled_memory_stays_within_64_megabytes(thresholds, monkeypatch):
+    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+    monkeypatch.setattr(kernel, "_BYTES_PER_THREAD", 10**9)
+    batch = fields.images(1, 24, 1, 500, 500)
+    metric = scored(stf.FSS(thresholds=torch.linspace(0.3, 0.6, thresholds), windows=5), *batch)
+    assert extra_bytes(partial(metric.update, *batch), batch[0].device) <= 64e6
+    assert times_compiled(metric) == (thresholds == 2)
+
+
+def test_an_accelerator_gets_larger_tiles_than_a_cpu(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    batch = torch.zeros(1).expand(64, 12, 1, 384, 384)
+    with mock.patch.object(Errors, "measure", autospec=True, side_effect=Errors.measure) as measure:
+        stf.MSE().update(*[torch.empty(batch.shape, device="meta")] * 2)
+        on_accelerator = measure.call_args.args[1].count
+        stf.MSE().update(batch, batch)
+    assert on_accelerator >= 20 * measure.call_args.args[1].count
+
+
+def test_bytes_keep_their_ties_when_compiled(monkeypatch):
+    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+    values = torch.arange(256, dtype=torch.uint8).view(1, 1, 1, 16, 16)
+    for scaled, threshold in ((values, 219), ((values / 255).half(), 219 / 255)):
+        assert stf.POD(thresholds=threshold)(scaled, torch.full_like(scaled, 255)) == (255 - 219) / 256

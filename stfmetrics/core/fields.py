@@ -39,6 +39,8 @@ class Reading:
 
     cells: Cells
     scaling: Scaling | None
+    #: The dtypes in which the operands were given, and the one to work in.
+    given: Mapping[str, torch.dtype]
     dtype: torch.dtype
     leads: int
     #: Both fields are known to be finite everywhere.
@@ -125,7 +127,7 @@ class Fields:
 
     def limit(self, source: str, threshold: float, inclusive: bool = False) -> Tensor | float:
         """What to compare a field with, so that a stored value that stands for the threshold is a tie."""
-        dtype, scaling = self._operands[source].dtype, self._reading.scaling
+        dtype, scaling = self._reading.given[source], self._reading.scaling
         return self._by_channel([cutoff(threshold, inclusive, dtype, pair) for pair in scaling or [None]])
 
     def masked(self, values: Tensor) -> Tensor:

@@ -61,17 +61,24 @@ class Kernel:
         self.schemas: list[Schema] = []
         statistics, shape, cells = task.statistics, task.shape, task.cells
         self._on_cpu = task.device.type == "cpu"
+        given = {name: dtype for name, dtype, _ in task.operands}
+        # Compiled CPU code reads 8-bit and 16-bit numbers several times slower than `Tensor.float` converts them.
+        self._narrow = {name for name, dtype in given.items() if self._on_cpu and dtype.itemsize < 4}
         self._pointwise = all(statistic.pointwise for statistic in statistics) and cells.regions is None
         self._passes = sum(statistic.passes(shape) for statistic in statistics) + 2 * shape.members
         traceable = task.device.type != "meta" and all(statistic.compilable for statistic in statistics)
         self._compilable = traceable and self._passes <= _MOST_PASSES
-        # Beside its own maps, a statistic finds the cleaned fields and masks in memory.
-        self._maps = 6 + 2 * len(task.operands[2:]) + max(statistic.maps(shape) for statistic in statistics)
-        self._maps += (1 if cells.weights else 0) + (2 * cells.regions.maps if cells.regions else 0)
-        dtype = working_dtype(task.scaling, *(dtype for _, dtype, _ in task.operands[:2]))
+        pieces = 2 * cells.regions.maps if cells.regions else 0
+        widened = len(self._narrow) + (shape.members - 1 if "preds" in self._narrow else 0)
+        # Eagerly, the cleaned fields and the masks are in memory too.
+        held = 6 + 2 * len(task.operands[2:]) + (1 if cells.weights else 0)
+        self._eager_maps = held + pieces + max(statistic.maps(shape) for statistic in statistics)
+        kept = sum(statistic.compiled_maps(shape) for statistic in statistics)
+        self._fused_maps = widened + pieces + (1 if self._pointwise else 3 + kept)
+        dtype = working_dtype(task.scaling, given["preds"], given["target"])
         self._map_bytes = shape.height * shape.width * dtype.itemsize
         # Both by whether the fields are finite.
-        self._readings = [Reading(cells, task.scaling, dtype, shape.leads, finite) for finite in (False, True)]
+        self._readings = [Reading(cells, task.scaling, given, dtype, shape.leads, finite) for finite in (False, True)]
         self._compiled: list[dict[int, Callable[..., Measurements]]] = [{}, {}]
         self._work = 0.0
 
@@ -104,10 +111,10 @@ class Kernel:
 
     def _tile_size(self, count: int, memory: int, fused: bool) -> int:
         shape = self.task.shape
-        streams = fused and self._pointwise
-        most = memory // (self._map_bytes * (1 if streams else self._maps))
-        threads = torch.get_num_threads() if self._on_cpu and not streams else 1
-        if self._on_cpu and not streams:
+        most = memory // (self._map_bytes * (self._fused_maps if fused else self._eager_maps))
+        threads = 1
+        if self._on_cpu and not (fused and self._fused_maps == 1):
+            threads = torch.get_num_threads()
             most = min(most, _BYTES_PER_THREAD * threads // (self._map_bytes * min(shape.members, 2)))
         # Threads share a tile by frames, so each gets as many as the others.
         unit = threads if most >= threads and shape.leads == 1 else 1
@@ -117,9 +124,14 @@ class Kernel:
     def _cut(self, operands: Operands, start: int, size: int) -> Operands:
         return {name: x if name in self.task.common else x[start : start + size] for name, x in operands.items()}
 
+    def _inputs(self, tile: Operands) -> list[Tensor]:
+        return [values.float() if name in self._narrow else values for name, values in tile.items()]
+
     def _run_compiled(self, operands: Operands, memory: int, at_once: bool) -> Measurements | None:
         earned = self._work >= _WORK_BEFORE_COMPILING
         if not (at_once or earned or any(self._compiled)):
+            return None
+        if self._fused_maps > max(memory // self._map_bytes, self._eager_maps):
             return None
         # Looking for gaps costs a pointwise kernel more than handling them, and a kernel that handles them serves all.
         finite = not self._pointwise and not self._compiled[False] and self._is_finite(operands)
@@ -138,7 +150,7 @@ class Kernel:
             # The last tile steps back to keep the compiled shape, and its repeated frames are dropped.
             repeated = max(start + size - count, 0)
             tile = operands if size == count else self._cut(operands, start - repeated, size)
-            measured = by_size[size](*tile.values())
+            measured = by_size[size](*self._inputs(tile))
             parts.append(tuple(part[repeated:] for part in measured) if repeated else measured)
         return join(parts)
 
@@ -150,7 +162,7 @@ class Kernel:
         def measure(*operands: Tensor) -> Measurements:
             return self._measure(dict(zip(names, operands, strict=True)), reading)
 
-        function = compiled(measure, list(tile.values()), ", ".join(type(one).__name__ for one in statistics[1:]))
+        function = compiled(measure, self._inputs(tile), ", ".join(type(one).__name__ for one in statistics[1:]))
         compilations[statistics] += function is not None
         self._compilable = function is not None
         return function

@@ -130,6 +130,10 @@ class Statistic:
         """About how many frame-sized arrays `measure` holds at once. It bounds the size of a tile."""
         return 4
 
+    def compiled_maps(self, shape: Shape) -> int:
+        """About how many it keeps when compiled. On a CPU that code holds all of them from start to end."""
+        return 0 if self.pointwise else self.maps(shape)
+
     def width(self, shape: Shape) -> int:
         """About how many sums `measure` gives for a frame and region. It bounds how many wait to be added."""
         return 8

@@ -9,7 +9,7 @@ from stfmetrics.core import options as check
 from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.frames import Frames
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.metrics.windows import event_counts, require_window_fits, whole_windows, window_maps
+from stfmetrics.metrics.windows import event_counts, require_window_fits, stored_window_maps, whole_windows, window_maps
 
 
 class Fractions(Statistic):
@@ -21,15 +21,11 @@ class Fractions(Statistic):
     padded: bool
 
     def measure(self, frames: Frames) -> Measured:
-        squares = [
-            [self._total_square(frames, counts, size) for counts in pair]
-            for threshold in self.thresholds
-            for size, pair in zip(
-                self.windows,
-                event_counts(*frames.events(threshold, self.inclusive), self.windows, zeros=self.padded),
-                strict=True,
-            )
-        ]
+        squares = []
+        for threshold in self.thresholds:
+            windows = event_counts(*frames.events(threshold, self.inclusive), self.windows, zeros=self.padded)
+            for size, pair in zip(self.windows, windows, strict=True):
+                squares.append([self._total_square(frames, counts, size) for counts in pair])
         shape = (len(self.thresholds), len(self.windows))
         difference, total = (torch.stack(column, -1).unflatten(-1, shape) for column in zip(*squares, strict=True))
         return {"difference": difference, "sum": total}
@@ -49,6 +45,9 @@ class Fractions(Statistic):
 
     def maps(self, shape: Shape) -> int:
         return window_maps(shape, self.windows) + (0 if self.padded else len(self.windows))
+
+    def compiled_maps(self, shape: Shape) -> int:
+        return len(self.thresholds) * stored_window_maps(shape, self.windows)
 
     def width(self, shape: Shape) -> int:
         return 2 * len(self.thresholds) * len(self.windows)

@@ -13,6 +13,9 @@ from stfmetrics.core.frames import Frames
 from stfmetrics.core.maps import indicator, stored
 from stfmetrics.core.statistic import Shape
 
+# From this size on, two counts of a window no longer fit in one float32.
+_LEAST_WIDE = 2**6
+
 
 def extended(values: Tensor, axis: int, before: int, after: int, fill: Tensor | None = None) -> Tensor:
     """A map in memory, with margins along one axis: of zeros, or of an (N, 1, 1) `fill`."""
@@ -100,7 +103,7 @@ def event_counts(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """For each size, f - o and f + o, where f and o count the events of two maps in each window."""
     # One map holds both counts, as the high and low halves of its digits.
-    dtype, base = (forecast.dtype, 2**12) if max(sizes) < 2**6 else (torch.float64, 2**26)
+    dtype, base = (forecast.dtype, 2**12) if max(sizes) < _LEAST_WIDE else (torch.float64, 2**26)
     counts = _box_sums(forecast.to(dtype).add(observed, alpha=base), sizes, zeros=zeros)
     return (_difference_and_sum(both, base) for both in counts)
 
@@ -110,11 +113,20 @@ def _difference_and_sum(both: Tensor, base: int) -> tuple[Tensor, Tensor]:
     return both.sub(high, alpha=base + 1), high.mul_(1 - base).add_(both)
 
 
-def window_maps(shape: Shape, sizes: Sequence[int]) -> int:
-    """About how many frame-sized arrays `event_counts` holds."""
+def _map_size(shape: Shape, sizes: Sequence[int]) -> float:
+    """The size of a map of `event_counts`, with its margin and its dtype, in frames."""
     largest = min(max(sizes), 2 * max(shape.height, shape.width))
-    growth = (1 + largest / shape.height) * (1 + largest / shape.width)
-    return round((6 + 1.5 * largest.bit_length() * growth) * (1 if largest < 2**6 else 2))
+    return (1 + largest / min(shape.height, shape.width)) * (1 if max(sizes) < _LEAST_WIDE else 2)
+
+
+def window_maps(shape: Shape, sizes: Sequence[int]) -> int:
+    """About how many frame-sized arrays `event_counts` holds at once."""
+    return round((4 + 1.5 * max(sizes).bit_length()) * _map_size(shape, sizes))
+
+
+def stored_window_maps(shape: Shape, sizes: Sequence[int]) -> int:
+    """About how many it makes in all when compiled."""
+    return round((1 + sum(size.bit_length() - 1 for size in sizes)) * _map_size(shape, sizes))
 
 
 def whole_windows(frames: Frames, size: int) -> Tensor | None:

@@ -12,7 +12,7 @@ from stfmetrics.core.arrays import Constant
 from stfmetrics.core.frames import Frames
 from stfmetrics.core.maps import stored
 from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
-from stfmetrics.metrics.windows import event_counts, side_neighbours, window_maps
+from stfmetrics.metrics.windows import event_counts, side_neighbours, stored_window_maps, window_maps
 from stfmetrics.seaice.area import (
     ICE_THRESHOLD,
     AreaStatistic,
@@ -111,6 +111,9 @@ class EdgeFractions(Statistic):
 
     def maps(self, shape: Shape) -> int:
         return 4 + window_maps(shape, self.sizes)
+
+    def compiled_maps(self, shape: Shape) -> int:
+        return 4 + stored_window_maps(shape, self.sizes)
 
 
 class FractionalSkillScorePerForecastDay(SicOnlyMetricMixin):
