@@ -73,8 +73,9 @@ class Kernel:
         # Eagerly, the cleaned fields and the masks are in memory too.
         held = 6 + 2 * len(task.operands[2:]) + (1 if cells.weights else 0)
         self._eager_maps = held + pieces + max(statistic.maps(shape) for statistic in statistics)
-        kept = sum(statistic.compiled_maps(shape) for statistic in statistics)
-        self._fused_maps = widened + pieces + (1 if self._pointwise else 3 + kept)
+        # Compiled, the other statistics mostly reuse the maps of the largest.
+        *others, largest = sorted(statistic.compiled_maps(shape) for statistic in statistics)
+        self._fused_maps = widened + pieces + (1 if self._pointwise else 3 + largest + math.ceil(sum(others) / 3))
         dtype = working_dtype(task.scaling, given["preds"], given["target"])
         self._map_bytes = shape.height * shape.width * dtype.itemsize
         # Both by whether the fields are finite.

@@ -131,7 +131,7 @@ class Statistic:
         return 4
 
     def compiled_maps(self, shape: Shape) -> int:
-        """About how many it keeps when compiled. On a CPU that code holds all of them from start to end."""
+        """About how many it holds when compiled, where a map is freed later or never made."""
         return 0 if self.pointwise else self.maps(shape)
 
     def width(self, shape: Shape) -> int:

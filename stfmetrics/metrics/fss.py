@@ -12,6 +12,13 @@ from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.windows import event_counts, require_window_fits, stored_window_maps, whole_windows, window_maps
 
 
+def _zero_after(squares: list[list[Tensor]]) -> Tensor:
+    """A zero that compiled code must wait for, so that it frees one threshold's maps before it makes the next's."""
+    # `cumsum` is not fused on a CPU, and maps are freed only between fused parts.
+    running = torch.cat([total for pair in squares for total in pair], 1).cumsum(1)
+    return running[:, -1:, None].clamp(max=0)
+
+
 class Fractions(Statistic):
     """For each threshold and window, the sums of (f - o)^2 and of (f + o)^2, for event counts f and o in the window."""
 
@@ -21,9 +28,13 @@ class Fractions(Statistic):
     padded: bool
 
     def measure(self, frames: Frames) -> Measured:
-        squares = []
+        squares: list[list[Tensor]] = []
         for threshold in self.thresholds:
-            windows = event_counts(*frames.events(threshold, self.inclusive), self.windows, zeros=self.padded)
+            forecast, observed = frames.events(threshold, self.inclusive)
+            if frames.fused and squares:
+                forecast = forecast + _zero_after(squares[-len(self.windows) :]).to(forecast.dtype)
+            windows = event_counts(forecast, observed, self.windows, zeros=self.padded)
+            del forecast, observed
             for size, pair in zip(self.windows, windows, strict=True):
                 squares.append([self._total_square(frames, counts, size) for counts in pair])
         shape = (len(self.thresholds), len(self.windows))
@@ -47,7 +58,8 @@ class Fractions(Statistic):
         return window_maps(shape, self.windows) + (0 if self.padded else len(self.windows))
 
     def compiled_maps(self, shape: Shape) -> int:
-        return len(self.thresholds) * stored_window_maps(shape, self.windows)
+        # The maps with margins are all made at the start.
+        return stored_window_maps(shape, self.windows) + (len(self.thresholds) - 1) * (1 + len(self.windows))
 
     def width(self, shape: Shape) -> int:
         return 2 * len(self.thresholds) * len(self.windows)
