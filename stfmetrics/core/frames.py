@@ -55,7 +55,9 @@ class Frames(Fields):
     def moments(self, mass: Tensor) -> Tensor:
         """The total of a map that is 0 on excluded cells, and its moments along rows and columns: (N, region, 3)."""
         mass = mass if self.weights is None else mass * self.weights
-        return self._for_each_frame(grid_moments(mass) if self._regions is None else self._regions.moments(mass))
+        return self._for_each_frame(
+            grid_moments(mass) if self._regions is None else self._regions.moments(mass, self.fused)
+        )
 
     def binned(self, index: Tensor, bins: int, values: Tensor | None = None) -> Tensor:
         """The `total` in each bin that the int64 map `index` names: (N, region, bins).
@@ -132,7 +134,9 @@ class Frames(Fields):
         return product(self.scored, self.weights)
 
     def _sum_by_region(self, values: Tensor) -> Tensor:
-        return self._for_each_frame(grid_sum(values) if self._regions is None else self._regions.total(values))
+        return self._for_each_frame(
+            grid_sum(values) if self._regions is None else self._regions.total(values, self.fused)
+        )
 
     def _for_each_frame(self, values: Tensor) -> Tensor:
         return values if values.shape[0] == self.count else values.expand(self.count, *values.shape[1:])

@@ -43,23 +43,27 @@ class Regions:
         """How many frames' worth of cells the pieces hold, rounded up."""
         return -(-self.pieces.values.numel() // self.masks.values[0].numel())
 
-    def total(self, values: Tensor) -> Tensor:
+    def total(self, values: Tensor, fused: bool) -> Tensor:
         """Add (N, H, W) maps up to (N, region) float64."""
-        return self._by_owner(self._cut(values).sum(-1).double())
+        return self._by_owner(self._cut(values, fused).sum(-1).double())
 
-    def moments(self, mass: Tensor) -> Tensor:
+    def moments(self, mass: Tensor, fused: bool) -> Tensor:
         """The total, and the moments along rows and along columns: (N, region, 3) float64."""
         length, width = self.pieces.shape[1], self.masks.shape[2]
         middle = self.strips.on(mass.device, torch.int64) * length + length // 2
         offsets = torch.arange(length, dtype=mass.dtype, device=mass.device) - length // 2
-        inside = self._cut(mass)
+        inside = self._cut(mass, fused)
         total, about_middle = inside.sum(-1).double(), (inside * offsets).sum(-1)
         terms = (total, total * (middle // width), total * (middle % width) + about_middle)
         return torch.stack([self._by_owner(term) for term in terms], -1)
 
-    def _cut(self, values: Tensor) -> Tensor:
-        strips = values.reshape(len(values), -1, self.pieces.shape[1])
-        chosen = strips.index_select(1, self.strips.on(values.device, torch.int64))
+    def _cut(self, values: Tensor, fused: bool) -> Tensor:
+        strips, numbers = values.unflatten(2, (-1, self.pieces.shape[1])), self.strips.on(values.device, torch.int64)
+        # Only by row and column does the compiler see that a strip is contiguous. Eagerly that is the slower way.
+        if fused:
+            chosen = strips[:, numbers // strips.shape[2], numbers % strips.shape[2]]
+        else:
+            chosen = strips.flatten(1, 2).index_select(1, numbers)
         return chosen.mul_(self.pieces.on(values.device, values.dtype))
 
     def _by_owner(self, sums: Tensor) -> Tensor:
