@@ -20,7 +20,6 @@ RUNS = {
     "Video preset, Moving MNIST's 10,000 samples": (stf.presets.video, partial(fields.images, *MOVING_MNIST), 157),
     # The worst length: it ends just after the default has compiled.
     "Sea-ice preset, 200 batches": (comparisons.sea_ice, partial(fields.ice, *comparisons.ARCTIC), 200),
-    "Sea-ice preset, 600 batches": (comparisons.sea_ice, partial(fields.ice, *comparisons.ARCTIC), 600),
 }
 
 

@@ -1,6 +1,7 @@
 """The commands, their options, and what they write."""
 
 import csv
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -276,3 +277,11 @@ def test_a_failure_on_one_rank_ends_all(command):
     assert done.stderr.count("Error: Cannot read model.zarr") == 1
     assert "stfmetrics/cli" not in done.stderr
     assert not Path("ranks").exists()
+
+
+def test_a_job_kept_in_format_1_merges_with_a_new_one(command, noisy):
+    """The kept folder is what `--shard 0/2` wrote for this command. It must never change."""
+    line = f"{noisy[0]} --baseline persistence --bootstrap 20 --block 2"
+    shutil.copytree(Path(__file__).parent / "saved" / "run-format-1", "old")
+    command.run(f"{line} --shard 1/2", "new")
+    assert_same_run(command.run("merge old new", "merged"), command.run(line))

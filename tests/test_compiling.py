@@ -127,7 +127,7 @@ def test_an_unknown_mode(monkeypatch):
 @pytest.mark.parametrize("shape", [(1, 3, 1, 721, 1440), (2, 6, 1, 384, 384)], ids=str)
 def test_extra_memory_stays_within_64_megabytes(case, shape, monkeypatch):
     # As with many threads, where only the memory bounds a tile.
-    monkeypatch.setattr(kernel, "_BYTES_PER_THREAD", 10**9)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 256)
     preds, target = fields.images(*shape, members=3 if case.is_ensemble else None)
     target[..., 0, 0] = math.nan
     assert extra_bytes(partial(case.build().update, preds, target), preds.device) <= 64e6
@@ -151,7 +151,7 @@ def test_extra_memory_does_not_grow_with_the_options(metric):
 @pytest.mark.parametrize("thresholds", [2, 40])
 def test_compiled_memory_stays_within_64_megabytes(thresholds, monkeypatch):
     monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    monkeypatch.setattr(kernel, "_BYTES_PER_THREAD", 10**9)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 256)
     batch = fields.images(1, 24, 1, 500, 500)
     metric = scored(stf.FSS(thresholds=torch.linspace(0.3, 0.6, thresholds), windows=5), *batch)
     assert extra_bytes(partial(metric.update, *batch), batch[0].device) <= 64e6

@@ -35,6 +35,8 @@ _MOST_COMPILATIONS = 16
 _MOST_PASSES = 2000
 # The size of one map that suits a core's share of the cache.
 _BYTES_PER_THREAD = 1_600_000
+# With more than this in use, the allocator gives memory back after each tile, and takes fresh pages for the next.
+_EAGER_BYTES_PER_THREAD = 20_000_000
 
 #: How often each set of statistics was compiled in this process.
 compilations: Counter[tuple[Statistic, ...]] = Counter()
@@ -112,11 +114,12 @@ class Kernel:
 
     def _tile_size(self, count: int, memory: int, fused: bool) -> int:
         shape = self.task.shape
-        most = memory // (self._map_bytes * (self._fused_maps if fused else self._eager_maps))
-        threads = 1
+        frame_bytes = self._map_bytes * (self._fused_maps if fused else self._eager_maps)
+        most, threads = memory // frame_bytes, 1
         if self._on_cpu and not (fused and self._fused_maps == 1):
             threads = torch.get_num_threads()
             most = min(most, _BYTES_PER_THREAD * threads // (self._map_bytes * min(shape.members, 2)))
+            most = most if fused else min(most, _EAGER_BYTES_PER_THREAD * threads // frame_bytes)
         # Threads share a tile by frames, so each gets as many as the others.
         unit = threads if most >= threads and shape.leads == 1 else 1
         units, most = count // shape.leads, max(most // unit * unit, 1)
