@@ -67,7 +67,9 @@ def test_two_ranks_print_the_same_sea_ice_table_once(run):
     command = [*launch, "--nproc-per-node", "2", EXAMPLES / "sea_ice.py"]
     ranks = subprocess.run(command, capture_output=True, text=True, timeout=180)
     assert ranks.returncode == 0, ranks.stderr
-    assert tables(ranks.stdout) == run("sea_ice.py")
+    # Older versions of Gloo greet on standard output.
+    own = "\n".join(line for line in ranks.stdout.splitlines() if "peer ranks" not in line)
+    assert tables(own.strip()) == run("sea_ice.py")
 
 
 @pytest.mark.parametrize("file", [None, ICE])
