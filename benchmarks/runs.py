@@ -18,7 +18,7 @@ MOVING_MNIST = (64, 10, 1, 64, 64)
 RUNS = {
     "Video preset, 10 batches": (stf.presets.video, partial(fields.images, *MOVING_MNIST), 10),
     "Video preset, Moving MNIST's 10,000 samples": (stf.presets.video, partial(fields.images, *MOVING_MNIST), 157),
-    # The worst length: it ends just after the default has compiled.
+    # Near the worst length: it ends soon after the default has compiled.
     "Sea-ice preset, 200 batches": (comparisons.sea_ice, partial(fields.ice, *comparisons.ARCTIC), 200),
 }
 
