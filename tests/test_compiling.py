@@ -173,3 +173,16 @@ def test_bytes_keep_their_ties_when_compiled(monkeypatch):
     values = torch.arange(256, dtype=torch.uint8).view(1, 1, 1, 16, 16)
     for scaled, threshold in ((values, 219), ((values / 255).half(), 219 / 255)):
         assert stf.POD(thresholds=threshold)(scaled, torch.full_like(scaled, 255)) == (255 - 219) / 256
+
+
+@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
+def test_regions_cut_into_strips_equal_separate_runs(mode, monkeypatch):
+    preds, target = drifting_fields(2, 2, (20, 144))
+    regions = fields.sectors(3, 20, 144)
+    builds = {"mae": stf.MAE, "centroid": stf.CentroidError}
+    expected = {key: [build(mask=one)(preds, target) for one in regions.values()] for key, build in builds.items()}
+    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
+    suite = stf.Suite({key: build(regions=regions) for key, build in builds.items()})
+    assert suite["mae"].setup.cells.regions.pieces.shape[1] < 144
+    for key, values in suite(preds, target).items():
+        assert_same(values, torch.stack(expected[key], -1))

@@ -181,3 +181,12 @@ def test_valid_fss_equals_scores_and_skips_windows_with_gaps(size):
 def test_bad_options(build, cause):
     with pytest.raises(ValueError, match=cause):
         build().update(*drifting_fields(1, 1))
+
+
+@pytest.mark.parametrize("window", [63, 64, 101])
+def test_fss_with_large_full_windows(window):
+    preds, target = (torch.rand(2, 110, 120, generator=torch.Generator().manual_seed(0)) > 0.02).double()
+    preds[:80, :80], target[:70, :90], target[90:] = 1, 1, 0
+    f, o = (torch.nn.functional.avg_pool2d(x[None], window, 1) for x in (preds, target))
+    metric = stf.FSS(thresholds=0.5, windows=window, padding="valid", layout="HW")
+    assert_matches(1 - metric(preds.float(), target.float()), (f - o).square().sum() / (f * f + o * o).sum(), 1e-5)
