@@ -14,8 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import comparisons
 from benchmarks.timing import in_mode, print_header, print_row, start
-from stfmetrics.core import sweep
-from stfmetrics.core.kernel import Kernel
+from stfmetrics.engine import sweep
+from stfmetrics.engine.kernel import Kernel
 
 
 class Launches(TorchDispatchMode):

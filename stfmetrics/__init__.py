@@ -2,13 +2,11 @@
 
 from stfmetrics import enso, presets, rainnet, seaice
 from stfmetrics.core.accumulator import AccumulatorMixin
-from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.cells import LandMaskMixin
-from stfmetrics.core.combine import compare, merge, skill
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.result import Result, load
-from stfmetrics.core.statistic import Statistic, Sums
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.suite import Suite
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Statistic, Sums
 from stfmetrics.metrics.centroid import CentroidError
 from stfmetrics.metrics.contingency import CSI, ETS, FAR, HSS, POD, POFD, SEDI, FrequencyBias, MeanCSI, PeirceSkillScore
 from stfmetrics.metrics.correlation import AnomalyCorrelation, Correlation
@@ -19,6 +17,8 @@ from stfmetrics.metrics.fss import FSS
 from stfmetrics.metrics.latitude import latitude_weights
 from stfmetrics.metrics.spectrum import LogSpectralDistance, PowerSpectrum
 from stfmetrics.metrics.ssim import SSIM
+from stfmetrics.results.combine import compare, merge, skill
+from stfmetrics.results.result import Result, load
 from stfmetrics.seaice.checks import SicOnlyMetricMixin
 
 __version__ = "0.1.0"

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.arrays import as_tensor
-from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.cells import allowed_cells, cell_sizes
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, require_one_channel
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.arrays import as_tensor
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, require_one_channel
 from stfmetrics.metrics.correlation import exact_cells, pearson
 
 __all__ = ["NinoCorrelation", "NinoRMSE", "nino_index"]
@@ -87,7 +87,7 @@ def nino_index(
     return _running_mean((cells * sizes).nansum(-1) / (~cells.isnan() * sizes).sum(-1), -1, months)
 
 
-class NinoMoments(Statistic):
+class NinoMoments(Statistic, name="nino_moments"):
     """The moments of the forecast and true index. The metric's mask keeps the cells to the box."""
 
     grid: tuple[int, ...]

@@ -13,11 +13,11 @@ from torch.utils.data import DistributedSampler, RandomSampler
 
 from stfmetrics._extras import require_extra
 from stfmetrics.core import options as check
-from stfmetrics.core.arrays import as_tensor
-from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.options import Label
-from stfmetrics.core.result import Result
 from stfmetrics.core.suite import Suite
+from stfmetrics.measure.arrays import as_tensor
+from stfmetrics.results.result import Result
 
 with require_extra("lightning"):
     from lightning.pytorch import Callback, LightningModule, Trainer

@@ -6,7 +6,7 @@ from typing import Any
 
 from stfmetrics import seaice
 from stfmetrics.core import options as check
-from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.suite import Suite
 from stfmetrics.enso import NinoCorrelation, NinoRMSE
 from stfmetrics.metrics import contingency
@@ -19,7 +19,7 @@ from stfmetrics.metrics.ssim import SSIM
 from stfmetrics.rainnet.combined import COMPONENTS, PDEM, PEM, component_options
 from stfmetrics.seaice.area import ICE_THRESHOLD
 
-__all__ = ["ensemble", "enso", "nowcast", "rainnet", "sea_ice", "sevir", "video"]
+__all__ = ["basic", "ensemble", "enso", "nowcast", "rainnet", "sea_ice", "sevir", "video"]
 
 Members = dict[str, Callable[..., BaseDailyMetric]]
 Only = str | Sequence[str] | None
@@ -28,6 +28,12 @@ Only = str | Sequence[str] | None
 def _suite(members: Members, only: Only, options: Mapping[str, Any], **preset: Any) -> Suite:
     keys = members if only is None else check.one_or_many(only, "only", partial(check.choice, choices=members))[0]
     return Suite({key: members[key](**options) for key in keys}, preset=preset)
+
+
+def basic(*, only: Only = None, **options: Any) -> Suite:
+    """`rmse`, `mae`, `bias` and `correlation`, for any quantity."""
+    members: Members = {"rmse": RMSE, "mae": MAE, "bias": Bias, "correlation": Correlation}
+    return _suite(members, only, options, preset="basic")
 
 
 def sea_ice(

@@ -14,8 +14,8 @@ import torch
 import stfmetrics as stf
 from benchmarks import fields
 from benchmarks.timing import extra_bytes
-from stfmetrics.core import kernel
-from stfmetrics.core.maps import stored
+from stfmetrics.engine import kernel
+from stfmetrics.measure.maps import stored
 from stfmetrics.metrics.errors import Errors
 from tests.catalogue import CASES, assert_same, drifting_fields, scored
 

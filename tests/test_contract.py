@@ -10,7 +10,7 @@ import torch
 from torchmetrics import MetricCollection
 
 import stfmetrics as stf
-from stfmetrics.core import kernel, sweep
+from stfmetrics.engine import kernel, sweep
 from tests.catalogue import CASES, GRID, VARIANTS, assert_same, assert_same_scores, coast, halves, scored
 
 pytestmark = pytest.mark.parametrize("case", CASES + VARIANTS, ids=str)
@@ -47,7 +47,7 @@ def test_small_tiles_and_copies_change_nothing(case, monkeypatch):
     mask = ~gaps_like(target)[:, :1]
     whole = scored(case.build(), preds, target, mask=mask, sample_weight=torch.arange(5))
     monkeypatch.setattr(sweep, "_LEAST_MEMORY", 1)
-    monkeypatch.setattr("stfmetrics.core.tiling._CPU_COPY_BYTES", 3 * math.prod(GRID))
+    monkeypatch.setattr("stfmetrics.engine.tiling._CPU_COPY_BYTES", 3 * math.prod(GRID))
     assert_same_scores(scored(case.build(), preds, target, mask=mask, sample_weight=torch.arange(5)), whole)
 
 
@@ -203,7 +203,7 @@ def test_update_leaves_its_inputs_keeps_no_graph_and_does_not_grow(case):
 
 def test_update_never_waits_for_the_device(case):
     if case.waits_for_device:
-        assert "wait" in case.cls.__doc__ + stf.rainnet.base.RainMetric.__doc__
+        assert "wait" in case.cls.__doc__ + stf.rainnet.rain.RainMetric.__doc__
         return
     preds, target = (x.to("meta") for x in case.data())
     ids = torch.arange(5, device="meta")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import stfmetrics as stf
-from stfmetrics.core import kernel
+from stfmetrics.engine import kernel
 from tests.catalogue import CASES, VARIANTS, assert_same, assert_same_scores, coast, drifting_fields, halves, scored
 from tests.ranks import on_ranks
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 import stfmetrics as stf
 from stfmetrics._extras import require_extra
-from stfmetrics.report.atomic import atomic_path
+from stfmetrics.results.atomic import atomic_path
 
 FORMAT_1 = Path(__file__).parent / "saved" / "format-1.safetensors"
 ROWS, COLUMNS = np.mgrid[:16, :16]

@@ -11,8 +11,8 @@ from scipy.stats import wasserstein_distance
 
 import stfmetrics as stf
 from benchmarks import peers
-from stfmetrics.core.arrays import Constant
-from stfmetrics.metrics.bins import BinFinder
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.bins import BinFinder
 from tests.catalogue import assert_same, coast, drifting_fields, scored
 from tests.reference import assert_matches
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from stfmetrics import presets
-from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.settings import keyword_defaults
 from stfmetrics.core.suite import Suite
 from stfmetrics.files.units import conversion
-from stfmetrics.rainnet.base import RainMetric
+from stfmetrics.rainnet.rain import RainMetric
 
 _RAIN = ("lwe_precipitation_rate", "rainfall_rate", "precipitation_flux")
 _STANDARD_NAMES = {

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from stfmetrics.cli.output import require_writable
-from stfmetrics.report.atomic import atomic_path
+from stfmetrics.results.atomic import atomic_path
 
 _SIZE, _TIMES, _LEADS, _SHOWERS = 96, 60, 8, 14
 _STEP = np.timedelta64(5, "m")

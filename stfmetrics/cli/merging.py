@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from stfmetrics.cli.output import Run, load_run
-from stfmetrics.core.combine import merge
 from stfmetrics.core.settings import require_same
 from stfmetrics.files.location import natural_order
+from stfmetrics.results.combine import merge
 
 
 def merge_runs(folders: Sequence[Path], partial: bool) -> Run:

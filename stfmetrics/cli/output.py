@@ -9,9 +9,9 @@ from importlib import import_module
 from pathlib import Path
 
 from stfmetrics.cli.terminal import show_facts, show_scores, show_warnings
-from stfmetrics.core.result import Result, load
 from stfmetrics.report import write_report
-from stfmetrics.report.atomic import atomic_path
+from stfmetrics.results.atomic import atomic_path
+from stfmetrics.results.result import Result, load
 
 _RECORD, _FORMAT = Path("state", "run.json"), 1
 

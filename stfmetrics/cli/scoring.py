@@ -17,9 +17,8 @@ from stfmetrics.cli.options import group_table, preset_options
 from stfmetrics.cli.output import Run, publish, require_writable
 from stfmetrics.cli.request import Request, parse_settings, parse_shard
 from stfmetrics.cli.terminal import progress_bar, show_facts
-from stfmetrics.core.arrays import digest, send
-from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.cells import allowed_cells
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.settings import keyword_defaults
 from stfmetrics.core.suite import Suite
 from stfmetrics.files.notes import Notes
@@ -27,6 +26,7 @@ from stfmetrics.files.plan import ABSENT
 from stfmetrics.files.scaling import require_fractions
 from stfmetrics.files.stores import closing_files
 from stfmetrics.files.stream import Batch, Sources, Stream, read_ahead
+from stfmetrics.measure.arrays import digest, send
 from stfmetrics.metrics.correlation import AnomalyCorrelation
 
 

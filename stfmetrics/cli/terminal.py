@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from stfmetrics.cli.catalogue import NAMES, Preset
-from stfmetrics.core.result import Result
 from stfmetrics.report import summary_rows
+from stfmetrics.results.result import Result
 
 # A log file has no width to fit, and a cut number would mislead.
 _LOG_WIDTH = 1000

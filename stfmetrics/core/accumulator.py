@@ -8,11 +8,11 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from stfmetrics.core.arrays import digest
+from stfmetrics.core.distributed import sum_over_ranks
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.sweep import Sweep, add_batch
-from stfmetrics.core.sync import sum_over_ranks
-from stfmetrics.core.tally import Tallies, Tally, add_all, flatten, unflatten
+from stfmetrics.core.state import Tallies, Tally, add_all, flatten, unflatten
+from stfmetrics.engine.sweep import Sweep, add_batch
+from stfmetrics.measure.arrays import digest
 
 # Keywords that only some scores take. A plain collection offers each of its keywords to every member.
 _KEYWORDS_OF_OTHER_SCORES = {"climatology", "target_index"}

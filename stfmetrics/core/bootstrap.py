@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import numbers_on, send
+from stfmetrics.measure.arrays import numbers_on, send
 
 _BITS = 40
 _POISSON_STEPS = tuple(p * 2**_BITS for p in itertools.accumulate(1 / (math.e * math.factorial(k)) for k in range(15)))

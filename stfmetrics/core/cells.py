@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant, as_tensor
-from stfmetrics.core.regions import Regions
+from stfmetrics.measure.arrays import Constant, as_tensor
+from stfmetrics.measure.regions import Regions
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant, as_tensor
+from stfmetrics.measure.arrays import Constant, as_tensor
 
 Label = str | float
 Labels = tuple[Label, ...]

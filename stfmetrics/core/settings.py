@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from stfmetrics.core.arrays import Constant
+from stfmetrics.measure.arrays import Constant
 
 
 @cache

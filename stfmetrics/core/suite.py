@@ -7,13 +7,13 @@ from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
 from stfmetrics.core.accumulator import fresh
-from stfmetrics.core.base import BaseDailyMetric, build_result, review_all
-from stfmetrics.core.result import Result
+from stfmetrics.core.metric import BaseDailyMetric, build_result, review_all
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.setup import Setup
-from stfmetrics.core.statistic import Statistic
-from stfmetrics.core.sweep import Sweep, add_batch
-from stfmetrics.core.tally import Tallies, add_all
+from stfmetrics.core.state import Tallies, add_all
+from stfmetrics.engine.setup import Setup
+from stfmetrics.engine.sweep import Sweep, add_batch
+from stfmetrics.measure.statistic import Statistic
+from stfmetrics.results.result import Result
 
 _SYNC_OPTIONS = ("process_group", "dist_sync_fn", "dist_sync_on_step", "sync_on_compute", "distributed_available_fn")
 

@@ -7,7 +7,7 @@ from typing import Literal
 import cf_xarray  # noqa: F401  It adds the `.cf` accessor.
 import xarray as xr
 
-from stfmetrics.core.layout import Layout
+from stfmetrics.engine.layout import Layout
 from stfmetrics.files.stores import Stored
 
 TimeMeaning = Literal["start", "valid"]

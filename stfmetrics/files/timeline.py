@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stfmetrics.core.arrays import digest
 from stfmetrics.files import clock
 from stfmetrics.files.axes import Axes
 from stfmetrics.files.stores import Stored
 from stfmetrics.files.units import units_of
+from stfmetrics.measure.arrays import digest
 
 NUMBERS, LABELS = "plain numbers", "sample labels"
 

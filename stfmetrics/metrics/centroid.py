@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 
 _LEAST_MASS = 1e-8
 
@@ -25,7 +25,7 @@ def scored_moments(frames: Frames) -> Tensor:
     return frames.moments(frames.scored_map)
 
 
-class CentroidDistance(Statistic):
+class CentroidDistance(Statistic, name="centroid_distance"):
     """The distance between the two centres of mass, for each frame whose target has mass."""
 
     def measure(self, frames: Frames) -> Measured:

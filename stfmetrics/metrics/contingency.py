@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import indicator, stored
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import indicator, stored
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
 from stfmetrics.metrics.scale import BYTE_RANGE, DataRangeMixin
 
 SEVIR_THRESHOLDS = (16, 74, 133, 160, 181, 219)
@@ -66,7 +66,7 @@ def _block_weights(frames: Frames, size: int) -> Tensor:
     return weights / _over_blocks(scored, size, torch.add).clamp(min=1)
 
 
-class Contingency(Statistic):
+class Contingency(Statistic, name="contingency"):
     """For each threshold, the forecast events, the observed ones, and those in both."""
 
     thresholds: tuple[float, ...]

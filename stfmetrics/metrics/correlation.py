@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant, as_tensor
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import indicator
-from stfmetrics.core.statistic import Measured, Peak, Shape, Statistic, Sums, ratio
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.arrays import Constant, as_tensor
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import indicator
+from stfmetrics.measure.statistic import Measured, Peak, Shape, Statistic, Sums, ratio
 
 # A variance under this share of the squares that it was formed from is rounding: the field is constant.
 _ROUNDING = 1e-13
@@ -30,7 +30,7 @@ def exact_cells(frames: Frames) -> Tensor:
     return frames.total(frames.scored_map.double(), zeroed=True)
 
 
-class Moments(Statistic):
+class Moments(Statistic, name="moments"):
     """First and second moments about an origin: the point of each field's range that is nearest to 0.
 
     That keeps the digits of data with a large offset, and a lead that diverges cannot drag the origin away
@@ -89,7 +89,7 @@ class Correlation(BaseDailyMetric):
         return pearson(sums)
 
 
-class AnomalyProducts(Statistic):
+class AnomalyProducts(Statistic, name="anomaly_products"):
     climatology: Constant | None
     pointwise = True
 

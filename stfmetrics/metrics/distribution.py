@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.arrays import Constant, as_tensor, numbers_on
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.metrics.bins import bin_finder
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.arrays import Constant, as_tensor, numbers_on
+from stfmetrics.measure.bins import bin_finder
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 
 
-class CellCount(Statistic):
+class CellCount(Statistic, name="cell_count"):
     """How many cells were scored, whatever their weights."""
 
     pointwise = True
@@ -24,7 +24,7 @@ class CellCount(Statistic):
         return {"count": frames.scored_cells()}
 
 
-class Histogram(Statistic):
+class Histogram(Statistic, name="histogram"):
     """Both fields' histograms. The first bin is below the edges, and the last is above them."""
 
     edges: Constant

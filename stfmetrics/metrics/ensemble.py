@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.base import Axes, BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import as_index, indicator, stored
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
+from stfmetrics.core.metric import Axes, BaseDailyMetric
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import as_index, indicator, stored
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
 from stfmetrics.metrics.errors import Errors
 
 
-class SeveralMembers(Statistic):
+class SeveralMembers(Statistic, name="several_members"):
     """Refuses an ensemble of one."""
 
     pointwise = True
@@ -60,7 +60,7 @@ def _sorted_maps(maps: list[Tensor]) -> list[Tensor]:
     return maps
 
 
-class EnsembleDistances(Statistic):
+class EnsembleDistances(Statistic, name="ensemble_distances"):
     """The members' mean distance from the truth, and half their mean distance from each other."""
 
     uses_members = True
@@ -109,7 +109,7 @@ class CRPS(EnsembleMetric):
         return (sums.error - (sums.fair_spread if self.fair else sums.spread)) / sums.cells
 
 
-class EnsembleVariance(SeveralMembers):
+class EnsembleVariance(SeveralMembers, name="ensemble_variance"):
     def measure(self, frames: Frames) -> Measured:
         squares = torch.zeros_like(frames.target)
         for member in frames.members():
@@ -139,7 +139,7 @@ class SpreadSkillRatio(EnsembleMetric):
         return ratio(sums.variance, sums.of(Errors()).squared - sums.variance_of_mean).sqrt()
 
 
-class Ranks(Statistic):
+class Ranks(Statistic, name="ranks"):
     """Where the truth falls among the members. A tie is shared among the ranks that it could take."""
 
     uses_members = True
@@ -195,7 +195,7 @@ def members_in_event(frames: Frames, threshold: float, inclusive: bool) -> Tenso
     return votes
 
 
-class Votes(Statistic):
+class Votes(Statistic, name="votes"):
     """For each threshold and each number of members in the event, the cells that had it and those that did not."""
 
     thresholds: tuple[float, ...]

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Statistic, Sums
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Statistic, Sums
 from stfmetrics.metrics.scale import DataRangeMixin, Pixels, pixel_error
 
 
@@ -23,7 +23,7 @@ def _scaled(total: Tensor, factor: float) -> Tensor:
     return total if factor == 1 else total * factor
 
 
-class Errors(Statistic):
+class Errors(Statistic, name="errors"):
     """The sums of the error, its size and its square."""
 
     pixels: Pixels = Pixels()
@@ -39,7 +39,7 @@ class Errors(Statistic):
         }
 
 
-class ScoredFrames(Statistic):
+class ScoredFrames(Statistic, name="scored_frames"):
     """How many frames have a scored cell."""
 
     pointwise = True
@@ -125,7 +125,7 @@ class Bias(ErrorMetric):
         return self.mean(errors.signed, errors)
 
 
-class Totals(Statistic):
+class Totals(Statistic, name="totals"):
     """The sums of the forecast and of the truth."""
 
     pointwise = True
@@ -159,7 +159,7 @@ class MeanTarget(_MeanMetric):
         return totals.target / totals.cells
 
 
-class FrameDecibels(Statistic):
+class FrameDecibels(Statistic, name="frame_decibels"):
     """Each frame's MSE in decibels. Perfect frames are counted apart, so that the sum stays finite."""
 
     pixels: Pixels

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.metrics.windows import event_counts, require_window_fits, stored_window_maps, whole_windows, window_maps
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.windows import event_counts, require_window_fits, stored_window_maps, whole_windows, window_maps
 
 
 def _zero_after(squares: list[list[Tensor]]) -> Tensor:
@@ -19,7 +19,7 @@ def _zero_after(squares: list[list[Tensor]]) -> Tensor:
     return running[:, -1:, None].clamp(max=0)
 
 
-class Fractions(Statistic):
+class Fractions(Statistic, name="fractions"):
     """For each threshold and window, the sums of (f - o)^2 and of (f + o)^2, for event counts f and o in the window."""
 
     thresholds: tuple[float, ...]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import as_tensor
+from stfmetrics.measure.arrays import as_tensor
 
 
 def latitude_weights(lat: Any) -> Tensor:

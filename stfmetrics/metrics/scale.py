@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Peak, Statistic, Sums
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Peak, Statistic, Sums
 
 BYTE_RANGE = 255
 
@@ -52,7 +52,7 @@ def pixel_error(frames: Frames, pixels: Pixels) -> Tensor:
     return preds - target
 
 
-class Extremes(Statistic):
+class Extremes(Statistic, name="extremes"):
     """The span of each field and, for data said to be bytes, whether it has fractions."""
 
     fractions: bool

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.arrays import Constant
-from stfmetrics.core.base import Axes, BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import grid_sum
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
+from stfmetrics.core.metric import Axes, BaseDailyMetric
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import grid_sum
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
 
 
 @lru_cache(maxsize=8)
@@ -28,7 +28,7 @@ def _rings(height: int, width: int) -> tuple[Constant, Constant]:
     return Constant(ring), Constant(copies / (torch.bincount(ring, copies)[ring] * height * width))
 
 
-class RingPower(Statistic):
+class RingPower(Statistic, name="ring_power"):
     """The mean power in each ring. There are as many as the grid is long, so that grids that differ never mix."""
 
     compilable = False

@@ -7,11 +7,11 @@ from typing import Any
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import grid_sum
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import grid_sum
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.windows import extended, on_grid, require_window_fits, smoothed, whole_windows
 from stfmetrics.metrics.scale import DataRangeMixin, Pixels, pixel_fields
-from stfmetrics.metrics.windows import extended, on_grid, require_window_fits, smoothed, whole_windows
 
 
 def _count_or_one(frames: Frames) -> Tensor:
@@ -23,7 +23,7 @@ def _positions(frames: Frames, size: int) -> Tensor:
     return frames.total_of_windows(frames.scored_map[:, size - 1 :, size - 1 :] if whole is None else whole, size // 2)
 
 
-class Similarity(Statistic):
+class Similarity(Statistic, name="similarity"):
     """The sum of the SSIM map, and the weight of its positions."""
 
     size: int

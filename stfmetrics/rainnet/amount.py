@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.arrays import Constant
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.distribution import CellCount, Histogram
-from stfmetrics.rainnet.base import RainMetric, RainStatistic, rain
+from stfmetrics.rainnet.rain import RainMetric, RainStatistic, rain
 
 # The leading bits of a float32 are a logarithmic scale that is exact on every device. Keeping 9 of the 23 bits
 # of its fraction gives bins under 0.2% wide, here from 2^-9 to 2^11 mm/h.
@@ -28,7 +28,7 @@ def _rain_edges() -> Constant:
     return Constant((keys << _DROPPED_BITS).view(torch.float32))
 
 
-class RainHistogram(Histogram, RainStatistic):
+class RainHistogram(Histogram, RainStatistic, name="rain_histogram"):
     def counts(self, frames: Frames, values: Tensor) -> Tensor:
         # A negative rate has a negative key, and so joins the dry cells.
         keys = (values.float().view(torch.int32) >> _DROPPED_BITS).sub_(_FIRST_KEY - _DRY_BINS)
@@ -74,7 +74,7 @@ class MPPE(RainMetric):
             yield "The forecasts' peak is over 2048 mm/h, so MPPE is NaN."
 
 
-class CumulativeErrors(RainStatistic):
+class CumulativeErrors(RainStatistic, name="cumulative_errors"):
     """At each lead n, the squares of the error and of the truth summed over leads 1..n, divided by n."""
 
     whole_samples = True
@@ -90,7 +90,7 @@ class CumulativeErrors(RainStatistic):
         return dict(zip(("error", "truth", "cells"), columns, strict=True))
 
 
-class RunningMaps(RainStatistic):
+class RunningMaps(RainStatistic, name="running_maps"):
     """For each cell, the error, the truth and the weight, each summed over the whole record."""
 
     whole_samples = True
@@ -156,7 +156,7 @@ class CPMSE(RainMetric):
         return broken.cumsum(1)
 
 
-class ScoredSteps(Statistic):
+class ScoredSteps(Statistic, name="scored_steps"):
     """How many frames of the record have a scored cell."""
 
     pointwise = True

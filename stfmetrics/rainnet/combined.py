@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.base import BaseDailyMetric
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.settings import keyword_defaults
-from stfmetrics.core.statistic import COVERAGE, Statistic, Sums, ratio
+from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums, ratio
 from stfmetrics.rainnet.amount import CPMSE, MPPE
-from stfmetrics.rainnet.base import RainMetric
 from stfmetrics.rainnet.heavy import AMMD, CMD, HRRE, HRTS
+from stfmetrics.rainnet.rain import RainMetric
 
 COMPONENTS: Mapping[str, type[RainMetric]] = {
     "mppe": MPPE,

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.centroid import centre, scored_moments
-from stfmetrics.rainnet.base import RainMetric, RainStatistic
+from stfmetrics.rainnet.rain import RainMetric, RainStatistic
 
 # A centre that moves less than this many cells in a step has moved only by rounding.
 _STANDSTILL = 1e-4
@@ -49,7 +49,7 @@ def _centre_moments(frames: Frames, threshold: float, largest: bool) -> Mapping[
     }
 
 
-class HeavyArea(RainStatistic):
+class HeavyArea(RainStatistic, name="heavy_area"):
     threshold: float
     pointwise = True
 
@@ -59,7 +59,7 @@ class HeavyArea(RainStatistic):
         return {"squared": gap * gap, "absolute": gap.abs(), "observed": observed, "frames": frames.cells.sign()}
 
 
-class CentreDistance(RainStatistic):
+class CentreDistance(RainStatistic, name="centre_distance"):
     """The distance between the centres of heavy rain, in frames where some was observed."""
 
     threshold: float
@@ -96,7 +96,7 @@ class CentreDistance(RainStatistic):
         return 13
 
 
-class CentreMotion(CentreDistance):
+class CentreMotion(CentreDistance, name="centre_motion"):
     """How the centres move from one lead to the next, where heavy rain was observed at both."""
 
     span = 2

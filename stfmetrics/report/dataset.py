@@ -10,8 +10,8 @@ from torch import Tensor
 import stfmetrics
 from stfmetrics._extras import require_extra
 from stfmetrics.core.options import Labels
-from stfmetrics.core.result import Result, Score, percentile_interval
 from stfmetrics.report.labels import LEVEL, unit_of
+from stfmetrics.results.result import Result, Score, percentile_interval
 
 with require_extra("cli"):
     import xarray as xr

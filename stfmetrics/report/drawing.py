@@ -12,10 +12,10 @@ import numpy as np
 
 from stfmetrics._extras import require_extra
 from stfmetrics.core import options
-from stfmetrics.core.result import CURVE_AXES, Result
 from stfmetrics.report.estimates import estimates
 from stfmetrics.report.labels import label_text
 from stfmetrics.report.panels import Panel, Planner, Style
+from stfmetrics.results.result import CURVE_AXES, Result
 
 with require_extra("cli"):
     import matplotlib

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from stfmetrics.core.combine import compare
 from stfmetrics.core.options import Label, Labels
-from stfmetrics.core.result import Result, Score, percentile_interval
 from stfmetrics.core.settings import require_same
 from stfmetrics.report.labels import LEVEL
+from stfmetrics.results.combine import compare
+from stfmetrics.results.result import Result, Score, percentile_interval
 
 Place = dict[str, Label]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from stfmetrics.core.options import Label, Labels
-from stfmetrics.core.result import Score
+from stfmetrics.results.result import Score
 
 #: The level of every interval in files, tables and plots.
 LEVEL = 0.95

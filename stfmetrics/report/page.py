@@ -9,12 +9,12 @@ from typing import Any
 
 import stfmetrics
 from stfmetrics._extras import require_extra
-from stfmetrics.core.result import Result, Score
 from stfmetrics.report.drawing import panel_svg
 from stfmetrics.report.estimates import common_scores, differences, estimates
 from stfmetrics.report.labels import LEVEL, label_text, unit_text
 from stfmetrics.report.panels import Panel, Planner
 from stfmetrics.report.tables import MOST_ROWS_FOR_A_KEY, rows_of
+from stfmetrics.results.result import Result, Score
 
 with require_extra("cli"):
     import jinja2

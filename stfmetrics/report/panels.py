@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stfmetrics.core.options import Labels
-from stfmetrics.core.result import CURVE_AXES, Score
 from stfmetrics.report.estimates import Estimate, Estimates, Place, places
 from stfmetrics.report.labels import place_text, unit_of, with_unit
+from stfmetrics.results.result import CURVE_AXES, Score
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then some of Paul Tol's.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933", "#777777")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stfmetrics.core.result import Result, Score
 from stfmetrics.report.estimates import Estimates, common_scores, estimates, places
 from stfmetrics.report.labels import number_text, place_text, unit_of, with_unit
+from stfmetrics.results.result import Result, Score
 
 MOST_ROWS_FOR_A_KEY = 24
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from stfmetrics._extras import require_extra
-from stfmetrics.core.result import Result
-from stfmetrics.report.atomic import atomic_path
 from stfmetrics.report.tables import write_csv
+from stfmetrics.results.atomic import atomic_path
+from stfmetrics.results.result import Result
 
 
 def write_report(

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.arrays import Constant
 from stfmetrics.core.cells import Cells, allowed_cells, cell_sizes
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.ensemble import members_in_event
 from stfmetrics.seaice.checks import SicOnlyMetricMixin
 
@@ -41,7 +41,7 @@ class AreaStatistic(Statistic):
             Cells(shapes=(("cell_area", self.area.shape),)).check((shape.height, shape.width))
 
 
-class IceDisagreement(AreaStatistic):
+class IceDisagreement(AreaStatistic, name="ice_disagreement"):
     """Where just one field has ice: in all (`wrong`), signed (`net`), and by the size of each frame's net."""
 
     pointwise = True
@@ -162,7 +162,7 @@ class IceEdgeErrorComponents(MeanIceAreaMetric):
         return torch.stack([over, under, sums.net_size, sums.wrong - sums.net_size], -1)
 
 
-class AreaError(AreaStatistic):
+class AreaError(AreaStatistic, name="area_error"):
     pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
@@ -179,7 +179,7 @@ class SeaIceAreaError(MeanIceAreaMetric):
         return sums.error
 
 
-class IceProbabilityError(AreaStatistic):
+class IceProbabilityError(AreaStatistic, name="ice_probability_error"):
     pointwise = True
     uses_members = True
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from stfmetrics.core.arrays import Constant
-from stfmetrics.core.base import BaseDailyMetric
 from stfmetrics.core.cells import grid_mask
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import indicator
-from stfmetrics.core.statistic import Measured, Peak, Shape, Statistic, Sums, require_one_channel
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import indicator
+from stfmetrics.measure.statistic import Measured, Peak, Shape, Statistic, Sums, require_one_channel
 from stfmetrics.metrics.errors import Totals
 
 # Under the 0.004 by which NSIDC's first flag exceeds 1.
@@ -19,7 +19,7 @@ _PERCENT_LIKE_MEAN = 1.5
 _MARGINAL_ICE = (0.15, 0.95)
 
 
-class IceUnderLand(Statistic):
+class IceUnderLand(Statistic, name="ice_under_land"):
     """Whether the truth has ice on scored cells, and partial ice on land."""
 
     land: Constant
@@ -40,7 +40,7 @@ def _highest_target(frames: Frames) -> torch.Tensor:
     return frames.grid_max(frames.target)
 
 
-class ConcentrationRange(Statistic):
+class ConcentrationRange(Statistic, name="concentration_range"):
     """The range of the scored truth, less what its dtype's rounding explains."""
 
     pointwise = True

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.seaice.area import AreaStatistic, BaseIceAreaMetric
 from stfmetrics.seaice.edge import edges
 
@@ -25,7 +25,7 @@ def _distances(edge: Tensor, other: Tensor) -> Tensor:
     return distances
 
 
-class EdgeDistances(AreaStatistic):
+class EdgeDistances(AreaStatistic, name="edge_distances"):
     """The three kinds of distance, for each frame that has both edges."""
 
     compilable = False

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.arrays import Constant
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import stored
-from stfmetrics.core.statistic import Measured, Shape, Statistic, Sums, ratio
-from stfmetrics.metrics.windows import event_counts, side_neighbours, stored_window_maps, window_maps
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import stored
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
+from stfmetrics.measure.windows import event_counts, side_neighbours, stored_window_maps, window_maps
 from stfmetrics.seaice.area import (
     ICE_THRESHOLD,
     AreaStatistic,
@@ -34,7 +34,7 @@ def edges(frames: Frames, threshold: float) -> tuple[Tensor, Tensor]:
     return forecast, observed
 
 
-class EdgeLength(AreaStatistic):
+class EdgeLength(AreaStatistic, name="edge_length"):
     """The length of both edges together."""
 
     melsom: bool
@@ -88,7 +88,7 @@ def _window_centres(frames: Frames) -> Tensor:
     return frames.total(torch.ones_like(frames.scored_map[:1]), zeroed=True)
 
 
-class EdgeFractions(Statistic):
+class EdgeFractions(Statistic, name="edge_fractions"):
     """How the shares of edge cells differ between the two fields, in windows centred on every cell, land included."""
 
     threshold: float

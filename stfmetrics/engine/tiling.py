@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from torch import Tensor
 
-from stfmetrics.core.kernel import Kernel, Measurements, join
+from stfmetrics.engine.kernel import Kernel, Measurements, join
 
 # On a CPU a copy of this size is still in the cache when the kernel reads it.
 _CPU_COPY_BYTES = 12 * 2**20

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from stfmetrics.core.fields import Fields, Reading
-from stfmetrics.core.maps import grid_moments, grid_sum, indicator, largest_divisor, product, runs, stored
-from stfmetrics.core.statistic import Peak
+from stfmetrics.measure.fields import Fields, Reading
+from stfmetrics.measure.maps import grid_moments, grid_sum, indicator, largest_divisor, product, runs, stored
+from stfmetrics.measure.statistic import Peak
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant
-from stfmetrics.core.maps import as_index, indicator
+from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.maps import as_index, indicator
 
 _SLOTS_PER_EDGE = 4
 

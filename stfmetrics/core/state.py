@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from stfmetrics.core.statistic import Statistic, Sums
+from stfmetrics.measure.statistic import Statistic, Sums
 
 AXES = ("replicate", "lead", "group", "channel", "region")
 MOST_BYTES = 2 * 2**30

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import stfmetrics
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.result import Result, Score
-from stfmetrics.core.statistic import COVERAGE, Statistic
-from stfmetrics.core.tally import Tallies, Tally
-from stfmetrics.report.archive import is_storable, read_archive, write_archive
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.core.state import Tallies, Tally
+from stfmetrics.measure.statistic import COVERAGE, Statistic
+from stfmetrics.results.archive import is_storable, read_archive, write_archive
+from stfmetrics.results.result import Result, Score
 
 
 def save_result(result: Result, path: str | os.PathLike[str]) -> None:

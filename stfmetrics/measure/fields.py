@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant, numbers_on
 from stfmetrics.core.cells import Cells
-from stfmetrics.core.maps import indicator, product, stored
-from stfmetrics.core.setup import Scaling
-from stfmetrics.core.thresholds import cutoff
+from stfmetrics.engine.setup import Scaling
+from stfmetrics.measure.arrays import Constant, numbers_on
+from stfmetrics.measure.maps import indicator, product, stored
+from stfmetrics.measure.thresholds import cutoff
 
 _EXACT_IN_FLOAT32 = {
     torch.bool,

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant
 from stfmetrics.core.options import Labels, labels
+from stfmetrics.measure.arrays import Constant
 
 # Shorter strips fit a region's outline better, but are slower to add up.
 _LEAST_STRIP = 32

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options
-from stfmetrics.core.arrays import as_tensor, send
-from stfmetrics.core.setup import Setup
-from stfmetrics.core.statistic import Shape, Statistic
+from stfmetrics.engine.setup import Setup
+from stfmetrics.measure.arrays import as_tensor, send
+from stfmetrics.measure.statistic import Shape, Statistic
 
 KEYWORDS = ("mask", "sample_weight", "lead", "group", "sample_id")
 

@@ -11,8 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from stfmetrics._extras import require_extra
-from stfmetrics.core.arrays import Constant, digest
-from stfmetrics.report.atomic import atomic_path
+from stfmetrics.measure.arrays import Constant, digest
+from stfmetrics.results.atomic import atomic_path
 
 with require_extra("cli"):
     import safetensors.torch

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core.cells import Cells
-from stfmetrics.core.compiler import compile_mode, compiled
-from stfmetrics.core.fields import Reading, working_dtype
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.setup import Scaling
-from stfmetrics.core.statistic import Peak, Shape, Statistic
-from stfmetrics.core.tally import Schema, pack
+from stfmetrics.core.state import Schema, pack
+from stfmetrics.engine.compiler import compile_mode, compiled
+from stfmetrics.engine.setup import Scaling
+from stfmetrics.measure.fields import Reading, working_dtype
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Peak, Shape, Statistic
 
 Operands = Mapping[str, Tensor]
 Forms = tuple[tuple[str, torch.dtype, tuple[int, ...]], ...]

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.maps import indicator, stored
-from stfmetrics.core.statistic import Shape
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import indicator, stored
+from stfmetrics.measure.statistic import Shape
 
 # From this size on, two counts of a window no longer fit in one float32.
 _LEAST_WIDE = 2**6

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.tally import Schema, Tallies, Tally
+from stfmetrics.core.state import Schema, Tallies, Tally
 
 Gather = Callable[..., list[Tensor]]
 """torchmetrics' `dist_sync_fn`: (tensor, group=) to that tensor from each rank."""

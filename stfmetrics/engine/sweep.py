@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import digest
-from stfmetrics.core.batch import KEYWORDS, Batch, read_batch
 from stfmetrics.core.bootstrap import replicate_weights
-from stfmetrics.core.kernel import Forms, Kernel, Task, kernel_for
-from stfmetrics.core.setup import Setup
-from stfmetrics.core.statistic import COVERAGE, Shape, Statistic, Sums
-from stfmetrics.core.tally import Schema, Tallies, Tally, pack, rebased
-from stfmetrics.core.tiling import measure_batch
+from stfmetrics.core.state import Schema, Tallies, Tally, pack, rebased
+from stfmetrics.engine.batch import KEYWORDS, Batch, read_batch
+from stfmetrics.engine.kernel import Forms, Kernel, Task, kernel_for
+from stfmetrics.engine.setup import Setup
+from stfmetrics.engine.tiling import measure_batch
+from stfmetrics.measure.arrays import digest
+from stfmetrics.measure.statistic import COVERAGE, Shape, Statistic, Sums
 
 # An update may use this much memory beyond its inputs, or as much as they take.
 _LEAST_MEMORY = 64 * 10**6

@@ -13,14 +13,14 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.core.accumulator import AccumulatorMixin, fresh
 from stfmetrics.core.cells import LandMaskMixin
-from stfmetrics.core.layout import Layout
 from stfmetrics.core.options import Labels
-from stfmetrics.core.result import Result, Score
 from stfmetrics.core.settings import as_json, keyword_defaults, positional_names
-from stfmetrics.core.setup import Setup, parse_scaling
-from stfmetrics.core.statistic import COVERAGE, Statistic, Sums
-from stfmetrics.core.sweep import Sweep
-from stfmetrics.core.tally import AXES, Tallies, check_size
+from stfmetrics.core.state import AXES, Tallies, check_size
+from stfmetrics.engine.layout import Layout
+from stfmetrics.engine.setup import Setup, parse_scaling
+from stfmetrics.engine.sweep import Sweep
+from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
+from stfmetrics.results.result import Result, Score
 
 Axes = Mapping[str, Labels | None]
 """A score's own axes, in order. None marks an axis of length 1 that the result leaves out."""

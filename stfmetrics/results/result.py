@@ -10,13 +10,13 @@ from torch import Tensor
 
 from stfmetrics.core import options
 from stfmetrics.core.options import Labels
-from stfmetrics.core.tally import Tallies
+from stfmetrics.core.state import Tallies
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import Dataset
 
-    from stfmetrics.core.base import BaseDailyMetric
+    from stfmetrics.core.metric import BaseDailyMetric
 
 #: Along these axes a score is one curve, whose single values rank no model.
 CURVE_AXES = ("rank", "probability", "wavelength")
@@ -133,13 +133,13 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one safetensors file, atomically. `stfmetrics.load` reads it."""
-        from stfmetrics.report.saving import save_result
+        from stfmetrics.results.saving import save_result
 
         save_result(self, path)
 
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read what `Result.save` wrote. It runs no code from the file, and the result still merges and compares."""
-    from stfmetrics.report.saving import load_result
+    from stfmetrics.results.saving import load_result
 
     return load_result(path)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core.accumulator import fresh
-from stfmetrics.core.base import build_result
-from stfmetrics.core.result import Result, Score, percentile_interval
+from stfmetrics.core.metric import build_result
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.statistic import COVERAGE
-from stfmetrics.core.tally import add_all
+from stfmetrics.core.state import add_all
+from stfmetrics.measure.statistic import COVERAGE
+from stfmetrics.results.result import Result, Score, percentile_interval
 
 # Two models may be read differently, and their scores still mean the same.
 _MAY_DIFFER_BETWEEN_MODELS = {"layout", "denormalize", "leads"}

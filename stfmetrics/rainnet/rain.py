@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.base import BaseDailyMetric
-from stfmetrics.core.frames import Frames
-from stfmetrics.core.statistic import Shape, Statistic, Sums, require_one_channel
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.statistic import Shape, Statistic, Sums, require_one_channel
 
 REFUSES_WEIGHTS = {"weights": "it measures in km, on cells of one `pixel_size`"}
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from stfmetrics.core import options
 from stfmetrics.core.cells import Cells
-from stfmetrics.core.layout import Layout
 from stfmetrics.core.options import Labels
+from stfmetrics.engine.layout import Layout
 
 Scaling = tuple[tuple[float, float], ...]
 """(mean, std) for each channel, or one pair for all."""

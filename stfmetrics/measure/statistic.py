@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_tra
 import torch
 from torch import Tensor
 
-from stfmetrics.core.arrays import Constant
+from stfmetrics.measure.arrays import Constant
 
 if TYPE_CHECKING:
-    from stfmetrics.core.frames import Frames
+    from stfmetrics.measure.frames import Frames
 
 
 class Shape(NamedTuple):
@@ -81,7 +81,13 @@ class Statistic:
     #: Optional keywords of `update`: (batch, step) arrays, found among the sums that `per_frame` gets.
     series: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls) -> None:
+    #: What its sums are found by in other ranks, checkpoints and files. Fix it with `class X(Statistic, name=...)`.
+    saved_name: ClassVar[str] = ""
+    #: Raise it, with `version=`, when the sums change their meaning.
+    saved_version: ClassVar[int] = 1
+
+    def __init_subclass__(cls, name: str | None = None, version: int = 1) -> None:
+        cls.saved_name, cls.saved_version = name or cls.__name__, version
         dataclass(frozen=True)(cls)
 
     @property
@@ -152,7 +158,7 @@ def require_one_channel(shape: Shape, quantity: str) -> None:
         )
 
 
-class Coverage(Statistic):
+class Coverage(Statistic, name="coverage"):
     """What every metric keeps: how many frames it saw, and how many scored cells had no finite forecast."""
 
     pointwise = True

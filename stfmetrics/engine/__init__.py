@@ -1,0 +1,1 @@
+"""How a batch is scored: its inputs, the plan, tiles, compiling and the cache."""

@@ -1,0 +1,1 @@
+"""Finished scores: merging, comparing and saving them."""
