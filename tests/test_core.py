@@ -250,7 +250,7 @@ def test_bad_options(options, cause):
         ({"groups": 2}, {"group": [0.0, 1.0]}, "must hold integers"),
         ({"bootstrap": 5}, {}, "needs `sample_id=`"),
         ({"bootstrap": 5}, {"sample_id": [1]}, r"in shape \(2,\)"),
-        ({"bootstrap": 10**5, "groups": 400}, {"sample_id": [0, 1], "group": [0, 1]}, "3 leads x 400 groups x 4 sums"),
+        ({"bootstrap": 10**5, "groups": 400}, {"sample_id": [0, 1], "group": [0, 1]}, "3 leads x 400 groups x 3 sums"),
     ],
 )
 def test_bad_updates(options, keywords, cause):

@@ -113,7 +113,8 @@ def test_format_1_keeps_its_values():
 def test_format_1_merges_and_compares_with_a_new_result():
     loaded = stf.load(FORMAT_1)
     assert_same(stf.merge([loaded, scored(format_1_suite(), 4, 3)]), scored(format_1_suite(), 0, 7), 1e-6)
-    for bound in stf.compare(loaded, scored(format_1_suite())):
+    merged = stf.merge([loaded, scored(format_1_suite(), 4, 3)])
+    for bound in stf.compare(merged, scored(format_1_suite(), 0, 7)):
         assert bound["rmse"].abs().max() < 1e-6
 
 
@@ -131,7 +132,7 @@ class Doubled(stf.MAE):
 
 
 def test_an_unknown_class_opens_and_only_merge_refuses(tmp_path, monkeypatch):
-    result = scored(stf.Suite({"own": Doubled(bootstrap=8), "rmse": stf.RMSE(bootstrap=8)}))
+    result = scored(stf.Suite({"own": Doubled(bootstrap=8), "rmse": stf.RMSE(bootstrap=8)}), samples=8)
     result.save(tmp_path / "own")
     with monkeypatch.context() as patch:
         patch.setattr(Doubled, "__module__", "another_package")
@@ -164,7 +165,7 @@ def with_metadata(**changes):
         (bytes, "cut off"),
         (lambda: b"model,score\na,1\n", "not a saved result"),
         (lambda: safetensors.torch.save({"weight": torch.ones(2)}), "not a saved result"),
-        (lambda: with_metadata(format_version="2"), "format version 2.*Upgrade"),
+        (lambda: with_metadata(format_version="3"), "format version 3.*Upgrade"),
         (lambda: with_metadata(content="{}"), "damaged"),
     ],
 )

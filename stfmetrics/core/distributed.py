@@ -1,4 +1,4 @@
-"""Adds tallies over ranks in three collectives: two that gather a small header, and one that sums."""
+"""Adds a state over ranks in three collectives: two that gather a small header, and one that sums."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -10,29 +10,31 @@ import torch.distributed as dist
 from torch import Tensor
 
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.state import Schema, Tallies, Tally
+from stfmetrics.core.state import Schema, State, Tally
 
 Gather = Callable[..., list[Tensor]]
 """torchmetrics' `dist_sync_fn`: (tensor, group=) to that tensor from each rank."""
 
 
-def sum_over_ranks(tallies: Tallies, settings: Mapping[str, Any], group: Any, gather: Gather | None) -> Tallies:
-    """New tallies that hold every rank's samples. Each rank sees the same headers, so all raise or none does."""
-    device = _collective_device(tallies, group)
-    own = {"settings": settings, "tallies": {key: _header(tally) for key, tally in tallies.items()}}
+def sum_over_ranks(
+    state: State, settings: Mapping[str, Any], group: Any, gather: Gather | None, own_device: torch.device
+) -> State:
+    """A new state that holds every rank's samples. Each rank sees the same headers, so all raise or none does."""
+    device = collective_device(group, own_device)
+    own = {"settings": settings, "tallies": {key: _header(tally) for key, tally in state.items()}}
     headers = _gather_json(own, device, group, gather or _all_gather)
     for rank, header in enumerate(headers):
         require_same(headers[0]["settings"], header["settings"], f"Ranks 0 and {rank}")
-    totals = {key: Tally(tally.statistic) for key, tally in tallies.items()}
-    for key, total in totals.items():
-        for rank, header in enumerate(headers):
-            try:
+    totals = state.fresh()
+    for rank, header in enumerate(headers):
+        try:
+            for key, total in totals.items():
                 _take_header(total, header["tallies"][key], device)
-            except ValueError as error:
-                raise ValueError(f"Rank {rank} saw different data from the ranks before it. {error}") from None
-        total.add(replace(tallies[key], faults={}))
-    parts = [total.sums for total in totals.values() if total.sums is not None]
-    if parts:
+        except ValueError as error:
+            raise ValueError(f"Rank {rank} saw different data from the ranks before it. {error}") from None
+    # The totals now have the last busy rank's order of sums, and the peaks and faults of all.
+    totals.add({key: replace(tally, faults={}) for key, tally in state.items()})
+    if parts := [sums for key in sorted(totals) if (sums := totals[key].sums) is not None]:
         packed = torch.cat([part.flatten() for part in parts])
         if gather is None:
             dist.all_reduce(packed, group=group)
@@ -43,14 +45,18 @@ def sum_over_ranks(tallies: Tallies, settings: Mapping[str, Any], group: Any, ga
     return totals
 
 
-def _collective_device(tallies: Tallies, group: Any) -> torch.device:
-    # Every rank must pick the same kind of device, also one that saw no batch or scored on the CPU.
-    backend = str(dist.get_backend(group)) if dist.is_initialized() else "gloo"
-    accelerator = torch.accelerator.current_accelerator()
-    if accelerator is None or "gloo" in backend or backend in ("mpi", "undefined"):
+def collective_device(group: Any, own_device: torch.device) -> torch.device:
+    """A device that the group has a backend for. Every rank picks the same kind, also an idle one."""
+    if not dist.is_initialized():
         return torch.device("cpu")
-    held = (tally.sums.device for tally in tallies.values() if tally.sums is not None and not tally.sums.is_cpu)
-    return next(held, torch.device(accelerator.type, torch.accelerator.current_device_index()))
+    # Such as "cpu:gloo,cuda:nccl". The name of the backend does not say, since it may be "undefined".
+    kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    if "cpu" in kinds:
+        return torch.device("cpu")
+    for device in (getattr(group or dist.group.WORLD, "bound_device_id", None), own_device):
+        if device is not None and device.type in kinds:
+            return device
+    return torch.device(kinds[0], torch.get_device_module(kinds[0]).current_device())
 
 
 def _header(tally: Tally) -> dict[str, Any] | None:
@@ -69,10 +75,10 @@ def _header(tally: Tally) -> dict[str, Any] | None:
 def _take_header(total: Tally, header: Mapping[str, Any] | None, device: torch.device) -> None:
     if header is None:
         return
-    shape = tuple(header["shape"])
-    total.admit(shape, header["members"])
+    shape, members = tuple(header["shape"]), header["members"]
     schema = Schema(tuple((name, tuple(axes)) for name, axes in header["sums"]), tuple(header["peak_names"]))
-    sums = total.open(schema, shape, header["members"], device)
+    total.admit(shape, members)
+    sums = total.open(schema, shape, members, device)
     if total.peaks is not None:
         total.peaks = torch.maximum(total.peaks, sums.new_tensor(header["peaks"]))
     total.count_faults({message: torch.tensor(count, device=device) for message, count in header["faults"].items()})

@@ -1,26 +1,29 @@
-"""The base of every score: options, the formula's place, and labelled results."""
+"""The base of every score: its options, and its formula applied to a state."""
 
 import copy
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.accumulator import AccumulatorMixin, fresh
+from stfmetrics.core.accumulator import AccumulatorMixin
 from stfmetrics.core.cells import LandMaskMixin
-from stfmetrics.core.options import Labels
+from stfmetrics.core.keys import key_of, require_distinct
+from stfmetrics.core.options import Label, Labels
 from stfmetrics.core.settings import as_json, keyword_defaults, positional_names
 from stfmetrics.core.state import AXES, Tallies, check_size
 from stfmetrics.engine.layout import Layout
 from stfmetrics.engine.setup import Setup, parse_scaling
 from stfmetrics.engine.sweep import Sweep
 from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
-from stfmetrics.results.result import Result, Score
+
+if TYPE_CHECKING:
+    from stfmetrics.results.result import Result
 
 Axes = Mapping[str, Labels | None]
 """A score's own axes, in order. None marks an axis of length 1 that the result leaves out."""
@@ -53,7 +56,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         mask: (H, W), True where scored.
         weights: Relative cell weights, (H, W) or (H, 1).
         regions: A dict of name to (H, W) mask. They may overlap.
-        groups: A count or a list of names. `update` then takes `group`.
+        groups: A count, or a list of names or numbers. `update` then takes `group`.
         bootstrap: A number of replicates, for intervals. `update` then takes `sample_id`.
         seed: The seed of the bootstrap's draws.
         **options: torchmetrics' own options.
@@ -73,13 +76,14 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     skipped_labels: int = 0
     #: The constructor's keywords as they were given, from which a saved result builds the metric again.
     given_options: dict[str, Any]
+    _given_regions_id: int
     default_layout: ClassVar[str] = "BTCHW"
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         metric = super().__new__(cls)
         options |= zip(positional_names(cls), arguments, strict=False)
         kept = {name: check.plain(value) for name, value in options.items() if name not in _TORCHMETRICS_OPTIONS}
-        vars(metric)["given_options"] = kept
+        vars(metric).update(given_options=kept, _given_regions_id=id(options.get("regions")))
         return metric
 
     def __init__(
@@ -94,7 +98,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         land_mask: Any = None,
         mask: Any = None,
         weights: Any = None,
-        regions: Mapping[str, Any] | None = None,
+        regions: Mapping[Any, Any] | None = None,
         groups: Any = None,
         bootstrap: int | None = None,
         seed: int = 0,
@@ -104,6 +108,10 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             known = [name for name in keyword_defaults(type(self)) if name not in self.refuses]
             raise ValueError(f"{type(self).__name__} has no option `{unknown[0]}`. It takes: {', '.join(known)}.")
         self.refuse(groups=groups, bootstrap=bootstrap)
+        self.regions = self._keep_regions(regions)
+        if self.regions:
+            # By name, so that states add up whatever the order of the dict.
+            regions = {name: self.regions[name] for name in sorted(self.regions, key=str)}
         setup = Setup(
             layout=Layout.parse(self.default_layout if layout is None else layout),
             cells=self.choose_cells(land_mask, mask, weights, regions),
@@ -119,10 +127,22 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             raise ValueError(f"{type(self).__name__} scores an ensemble, so `layout` needs an M axis, as in 'BMTCHW'.")
         known_axes = (setup.leads, setup.groups, setup.channels, regions)
         check_size([1 + setup.bootstrap, *(len(labels or [0]) for labels in known_axes), 2])
-        super().__init__(Sweep(setup, statistics), **options)
+        described = setup.describe()
+        keys = {statistic: key_of(statistic, described) for statistic in (COVERAGE, *statistics)}
+        require_distinct(keys.items())
+        super().__init__(Sweep(setup, keys), **options)
+        #: Where each region, in the order given, lies in the state.
+        self.region_order = [described["regions"].index(name) for name in self.regions]
         self.setup = setup
         self.statistic = statistics[0]
         self.per_lead = check.flag(per_lead, "per_lead")
+
+    def _keep_regions(self, regions: Any) -> dict[Label, Any]:
+        if not isinstance(regions, Mapping) or not regions:
+            return {}
+        # The snapshot in `given_options` serves, unless a subclass has made the regions itself.
+        masks = self.given_options["regions"] if id(regions) == self._given_regions_id else check.plain(regions)
+        return dict(zip(check.labels(list(regions), "regions") or (), masks.values(), strict=True))
 
     def score(self, sums: Any) -> Tensor:
         """The formula, on the `Sums` of the first statistic. `sums.of(statistic)` gives another's."""
@@ -155,7 +175,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
                 "metric": type(self).__name__,
                 **{name: value for name, value in own.items() if name not in common and name not in self.refuses},
                 **self.setup.describe(),
-                "statistics": [repr(statistic) for statistic in self.sweep.keys if statistic != COVERAGE],
+                "statistics": sorted(key_of(statistic) for statistic in self.sweep.keys if statistic != COVERAGE),
             }
         )
 
@@ -167,8 +187,10 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         """The score over all leads, synced over ranks."""
         return self._reviewed_values(overall=True)
 
-    def result(self) -> Result:
+    def result(self) -> "Result":
         """Everything about the score, on the CPU, after one sync."""
+        from stfmetrics.results.building import build_result
+
         return build_result({type(self).__name__: self}, self.to_score(self.tallies, self.settings), single=True)
 
     def plot(self, *_: Any, **options: Any) -> Any:
@@ -180,7 +202,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
 
     def values(self, tallies: Tallies, *, overall: bool) -> Tensor:
         """The score of some tallies, with no sync and no checks."""
-        return self._evaluate(tallies, self.score, overall, replicates=False)[0]
+        return self.evaluate(tallies, self.score, overall, replicates=False)[0]
 
     def without_leads(self, formula: Callable[[Any], Tensor], sums: Sums) -> Tensor:
         """A formula's overall value, with a lead axis of length 1, from this metric's sums for each lead."""
@@ -210,11 +232,11 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             siblings[statistic] = statistic.sums_type(fields, siblings)
         return siblings[self.statistic]
 
-    def _evaluate(self, tallies: Tallies, formula: Callable[[Any], Tensor], overall: bool, replicates: bool) -> Tensor:
+    def evaluate(self, tallies: Tallies, formula: Callable[[Any], Tensor], overall: bool, replicates: bool) -> Tensor:
         """A formula's values, with the replicate axis first and then the result's axes."""
         overall = overall or not self.has_leads
         if self._is_empty(tallies):
-            sizes = [len(labels) for name, labels in self._labels(tallies).items() if name != "lead" or not overall]
+            sizes = [len(labels) for name, labels in self.labels(tallies).items() if name != "lead" or not overall]
             return torch.full((1 + self.setup.bootstrap * replicates, *sizes), math.nan, dtype=torch.float64)
         by_lead = self._sums(tallies, replicates=replicates)
         broken = by_lead.of(COVERAGE).broken[:1]
@@ -224,18 +246,16 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         else:
             values, broken = formula(by_lead), self.spoiled(broken)
         values = values.masked_fill((broken > 0).view(broken.shape + (1,) * (values.ndim - len(AXES))), math.nan)
-        setup = self.setup
-        kept = [
-            True,
-            not overall,
-            setup.groups,
-            setup.cells.regions,
-            setup.per_channel,
-            *self.own_axes(by_lead).values(),
-        ]
-        return values.transpose(3, 4)[tuple(slice(None) if keep else 0 for keep in kept)].contiguous()
+        values = values.transpose(3, 4)
+        if self.region_order != sorted(self.region_order):
+            # Indexing by a list would send it to the device, and wait.
+            values = torch.stack([values.select(3, position) for position in self.region_order], 3)
+        kept = [True, not overall, self.setup.groups, self.regions, self.setup.per_channel]
+        kept += self.own_axes(by_lead).values()
+        return values[tuple(slice(None) if keep else 0 for keep in kept)].contiguous()
 
-    def _labels(self, tallies: Tallies) -> dict[str, Labels]:
+    def labels(self, tallies: Tallies) -> dict[str, Labels]:
+        """The labels of each axis of the score by lead."""
         setup, leads, channels, own = self.setup, 0, 0, self.axes
         if not self._is_empty(tallies):
             sums = self._sums(tallies)
@@ -247,7 +267,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             if leads
             else (),
             "group": setup.groups,
-            "region": setup.cells.regions.names if setup.cells.regions else None,
+            "region": tuple(self.regions) or None,
             "channel": (setup.channels or tuple(range(channels))) if setup.per_channel else None,
             **own,
         }
@@ -255,27 +275,8 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             name: labels for name, labels in axes.items() if labels is not None and (self.has_leads or name != "lead")
         }
 
-    def labelled(self, tallies: Tallies) -> Score:
-        def both(formula: Callable[[Any], Tensor], replicates: bool) -> list[Tensor]:
-            return [self._evaluate(tallies, formula, overall, replicates) for overall in (False, True)]
-
-        def detail(name: str) -> tuple[Tensor, Tensor]:
-            per_lead, overall = both(lambda sums: self.details(sums)[name], replicates=False)
-            return per_lead[0], overall[0]
-
-        per_lead, overall = both(self.score, replicates=True)
-        names = () if self._is_empty(tallies) else self.details(self._sums(tallies))
-        return Score(
-            per_lead=per_lead[0],
-            overall=overall[0],
-            replicates=(per_lead[1:], overall[1:]) if self.setup.bootstrap else None,
-            axes=self._labels(tallies),
-            details={name: detail(name) for name in names},
-            unit=self.unit,
-            perfect=self.perfect,
-            higher_is_better=self.higher_is_better,
-            settings=copy.deepcopy(self.settings),
-        )
+    def detail_names(self, tallies: Tallies) -> list[str]:
+        return [] if self._is_empty(tallies) else list(self.details(self._sums(tallies)))
 
     def findings(self, tallies: Tallies) -> Iterator[str]:
         """Raise for bad values that the sums show, and yield the warnings."""
@@ -287,7 +288,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
                 raise ValueError(f"{message} An earlier update had {int(count)} bad values.")
         sums = self._sums(tallies)
         if broken := int(sums.of(COVERAGE).broken.sum()):
-            counted = ", counted once in each of their regions," if self.setup.cells.regions else ""
+            counted = ", counted once in each of their regions," if self.regions else ""
             yield (
                 f"{broken} scored cells{counted} had a NaN or infinite forecast (or an infinite target), "
                 "so the scores of their leads are NaN."
@@ -297,9 +298,8 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     def without_state(self) -> Self:
         """A light copy that keeps the formula and the settings."""
         formula = copy.copy(self)
-        formula.in_suite, formula.process_group, formula.dist_sync_fn = False, None, None
-        formula.tallies = fresh(self.tallies)
-        formula.note_reset()
+        formula.process_group, formula.dist_sync_fn = None, None
+        formula.reset()
         return formula
 
 
@@ -307,17 +307,3 @@ def review_all(metrics: Iterable[BaseDailyMetric], tallies: Tallies) -> None:
     """Check the values behind some metrics, and give each distinct warning once."""
     for message in dict.fromkeys(message for metric in metrics for message in metric.findings(tallies)):
         warnings.warn(message, stacklevel=4)
-
-
-def build_result(
-    metrics: Mapping[str, BaseDailyMetric], tallies: Tallies, *, single: bool, preset: Mapping[str, Any] | None = None
-) -> Result:
-    """Score tallies that are already synced and on the CPU."""
-    review_all(metrics.values(), tallies)
-    return Result(
-        scores={key: metric.labelled(tallies) for key, metric in metrics.items()},
-        single=single,
-        preset=dict(preset or {}),
-        metrics={key: metric.without_state() for key, metric in metrics.items()},
-        tallies={key: tally.copy() for key, tally in tallies.items()},
-    )

@@ -12,13 +12,14 @@ from stfmetrics.measure.arrays import Constant, as_tensor
 
 Label = str | float
 Labels = tuple[Label, ...]
+_MOST_LABELS = 10**6
 
 
 def plain(value: Any) -> Any:
     """A snapshot of an option: numbers and vectors as Python values, and larger arrays as constants."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple) or (isinstance(value, range) and not value[_MOST_LABELS:]):
         return [plain(item) for item in value]
     if isinstance(value, Tensor) or hasattr(value, "__array__"):
         if np.ndim(value) > 1:
@@ -86,7 +87,15 @@ def labels(value: Any, name: str, *, first: int = 0) -> Labels | None:
     value = plain(value)
     if value is None:
         return None
-    if not isinstance(value, list):
-        return tuple(range(first, first + count(value, name)))
-    names, _ = one_or_many(value, name, lambda item, _: item if isinstance(item, str | int | float) else str(item))
+    if not isinstance(value, list | range):
+        value = range(first, first + count(value, name))
+    if value[_MOST_LABELS:]:
+        raise ValueError(f"`{name}` asks for over {_MOST_LABELS:,} {name}. Give their count, or a label for each.")
+    names, _ = one_or_many(value, name, _label)
     return names
+
+
+def _label(value: Any, name: str) -> Label:
+    if isinstance(value, float) and math.isnan(value):
+        raise ValueError(f"`{name}` holds NaN, which labels nothing. Use numbers or names.")
+    return value if isinstance(value, str | int | float) else str(value)

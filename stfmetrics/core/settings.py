@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from stfmetrics.core.keys import array_label
 from stfmetrics.measure.arrays import Constant
 
 
@@ -27,7 +28,8 @@ def positional_names(cls: type) -> list[str]:
 
 def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings as JSON values. An array appears as its shape and hash, and any other object as its type."""
-    return json.loads(json.dumps(settings, default=lambda x: repr(x) if isinstance(x, Constant) else type(x).__name__))
+    text = json.dumps(settings, default=lambda x: array_label(x) if isinstance(x, Constant) else type(x).__name__)
+    return json.loads(text)
 
 
 def require_same(first: Mapping[str, Any], second: Mapping[str, Any], subject: str) -> None:

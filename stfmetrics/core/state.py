@@ -1,4 +1,4 @@
-"""The state of one statistic: packed float64 sums, and a few maxima."""
+"""What a metric has accumulated: for each statistic, packed float64 sums and a few maxima, all found by name."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -96,7 +96,9 @@ class Tally:
         )
 
     def open(self, schema: Schema, shape: tuple[int, ...], members: int, device: torch.device) -> Tensor:
-        """The sums on `device`, to add to in place. The first call makes them."""
+        """The sums on `device` and in the order of `schema`, to add to in place. The first call makes them."""
+        if self.sums is not None and schema is not self.schema and schema != self.schema:
+            vars(self).update(vars(self.arranged(schema)))
         if self.sums is None:
             self.schema, self.members = schema, members
             # A tensor made in inference mode could not be added to outside it.
@@ -106,10 +108,31 @@ class Tally:
                 self.peaks = self.sums.new_full((shape[3], len(schema.peaks)), -math.inf)
         elif self.sums.device != device:
             self.move(device)
-        elif self.sums.is_inference():
+        if self.sums.is_inference():
             with torch.inference_mode(False):
                 self.sums = self.sums.clone()
         return self.sums
+
+    def arranged(self, schema: Schema) -> "Tally":
+        """This tally with its sums and peaks in the order of `schema`, which must name the same ones."""
+        if self.sums is None or schema == self.schema:
+            return self
+        if dict(schema.sums) != dict(self.schema.sums) or set(schema.peaks) != set(self.schema.peaks):
+            ours, theirs = (", ".join([*dict(one.sums), *one.peaks]) for one in (self.schema, schema))
+            raise ValueError(
+                f"Two states of {self.statistic.saved_name!r} hold different sums, or sums of different shapes: "
+                f"{ours} in one and {theirs} in the other. Raise a statistic's `version` when its sums change."
+            )
+        sums, peaks = self.schema.unpack(self.sums), self.named_peaks()
+        return replace(
+            self,
+            schema=schema,
+            sums=pack((sums[name] for name, _ in schema.sums), len(AXES)),
+            peaks=torch.stack([peaks[name] for name in schema.peaks], -1) if peaks else None,
+        )
+
+    def named_peaks(self) -> dict[str, Tensor]:
+        return {} if self.peaks is None else dict(zip(self.schema.peaks, self.peaks.unbind(-1), strict=True))
 
     def raise_peaks(self, peaks: Tensor) -> Tensor:
         """Take in further peaks, and return the new ones."""
@@ -129,8 +152,8 @@ class Tally:
             return
         self.admit(other.sums.shape, other.members)
         device = (other.sums if self.sums is None else self.sums).device
-        sums = self.open(other.schema, other.sums.shape, other.members, device)
-        other = other.on(device)
+        sums = self.open(other.schema if self.sums is None else self.schema, other.sums.shape, other.members, device)
+        other = other.arranged(self.schema).on(device)
         assert other.sums is not None
         if other.peaks is None:
             sums.add_(other.sums)
@@ -143,76 +166,86 @@ class Tally:
             vars(self).update(vars(self.on(device)))
 
     def on(self, device: torch.device, *, copy: bool = False) -> "Tally":
-        return replace(
-            self,
-            sums=None if self.sums is None else self.sums.to(device, copy=copy),
-            peaks=None if self.peaks is None else self.peaks.to(device),
-            faults={message: count.to(device) for message, count in self.faults.items()},
-        )
+        if self.sums is None or (self.sums.device == device and not copy):
+            return self
+        peaks = None if self.peaks is None else self.peaks.to(device)
+        faults = {message: count.to(device) for message, count in self.faults.items()}
+        return Tally(self.statistic, self.schema, self.sums.to(device, copy=copy), peaks, self.members, faults)
 
     def copy(self) -> "Tally":
         return Tally(self.statistic) if self.sums is None else self.on(self.sums.device, copy=True)
 
-    def clear(self) -> None:
-        vars(self).update(vars(Tally(self.statistic)))
-
     def to_tensors(self) -> dict[str, Tensor]:
-        """The whole tally as named tensors. The names are numbered, because not every store keeps their order."""
+        """The whole tally as named tensors. An empty one has none."""
         if self.sums is None:
             return {}
-        tensors = {f"sum.{n}.{name}": values for n, (name, values) in enumerate(self.schema.unpack(self.sums).items())}
-        if self.peaks is not None:
-            tensors |= {f"peak.{n}.{name}": self.peaks[:, n] for n, name in enumerate(self.schema.peaks)}
-        if self.members:
-            tensors["members.0.count"] = self.sums.new_full((), self.members)
-        return tensors | {f"fault.{n}.{message}": count for n, (message, count) in enumerate(self.faults.items())}
+        kinds = {"sum": self.schema.unpack(self.sums), "peak": self.named_peaks(), "fault": self.faults}
+        tensors = {f"{kind}.{name}": values for kind, named in kinds.items() for name, values in named.items()}
+        return tensors | ({"members.count": self.sums.new_full((), self.members)} if self.members else {})
 
     @classmethod
     def from_tensors(cls, statistic: Statistic, tensors: Mapping[str, Tensor]) -> "Tally":
-        kinds: dict[str, dict[str, Tensor]] = {"sum": {}, "peak": {}, "members": {}, "fault": {}}
-        for key in sorted(tensors, key=lambda key: int(key.split(".")[1])):
-            kind, _, name = key.split(".", 2)
-            kinds[kind][name] = tensors[key]
-        sums, peaks, members, faults = kinds.values()
+        sums, peaks, members, faults = (under(f"{kind}.", tensors) for kind in ("sum", "peak", "members", "fault"))
         if not sums:
             return cls(statistic)
         return cls(
             statistic,
             Schema.of(sums, len(AXES), tuple(peaks)),
             pack(sums.values(), len(AXES)),
-            torch.stack(list(peaks.values()), -1) if peaks else None,
+            torch.stack(list(peaks.values()), -1).double() if peaks else None,
             int(members.get("count", 0)),
             faults,
         )
 
 
-Tallies = dict[str, Tally]
-"""Tallies by a name that digests the statistic and everything else that affects its sums."""
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): values for name, values in tensors.items() if name.startswith(prefix)}
 
 
-def flatten(tallies: Tallies) -> dict[str, Tensor]:
-    return {f"{key}.{name}": values for key, tally in tallies.items() for name, values in tally.to_tensors().items()}
+Tallies = Mapping[str, Tally]
+"""Tallies by the key of `core.keys`."""
 
 
-def unflatten(like: Tallies, tensors: Mapping[str, Tensor]) -> Tallies:
-    """The inverse of `flatten`, for the statistics of `like`."""
-    parts: dict[str, dict[str, Tensor]] = {key: {} for key in like}
-    for full_name, values in tensors.items():
-        key, _, name = full_name.partition(".")
-        if key not in parts:
-            raise ValueError(f"The state {key!r} comes from a metric with different settings. Build both alike.")
-        parts[key][name] = values
-    if any(parts.values()) and not all(parts.values()):
-        raise ValueError(
-            "The state lacks some of this metric's sums, so it comes from different settings. Build both alike."
-        )
-    return {key: Tally.from_tensors(like[key].statistic, part) for key, part in parts.items()}
+class State(dict[str, Tally]):
+    """All that a metric or a suite has accumulated. It knows nothing of torchmetrics."""
+
+    @property
+    def device(self) -> torch.device | None:
+        """None while it is empty."""
+        return next((tally.sums.device for tally in self.values() if tally.sums is not None), None)
+
+    def fresh(self) -> "State":
+        return State({key: Tally(tally.statistic) for key, tally in self.items()})
+
+    def copy(self) -> "State":
+        return State({key: tally.copy() for key, tally in self.items()})
+
+    def on(self, device: torch.device) -> "State":
+        return State({key: tally.on(device) for key, tally in self.items()})
+
+    def add(self, others: Tallies) -> None:
+        """Add to each tally the one of its key in `others`: to all of them or, on an error, to none."""
+        for key, tally in self.items():
+            if (other := others.get(key)) is None:
+                raise different_settings(tally.statistic)
+            if other.sums is not None and tally.sums is not None:
+                tally.admit(other.sums.shape, other.members)
+                other.arranged(tally.schema)
+        for key, tally in self.items():
+            tally.add(others[key])
+
+    def become(self, others: Tallies) -> None:
+        """Take the content of `others` in place, since the members of a suite share their tallies."""
+        for key, tally in self.items():
+            vars(tally).update(vars(others[key].copy()))
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        return {f"{key}.{name}": values for key, tally in self.items() for name, values in tally.to_tensors().items()}
 
 
-def add_all(tallies: Tallies, others: Tallies) -> None:
-    """Add `others` to `tallies`: all of them or, on an error, none."""
-    for key, other in others.items():
-        if other.sums is not None:
-            tallies[key].admit(other.sums.shape, other.members)
-    for key, other in others.items():
-        tallies[key].add(other)
+def different_settings(statistic: Statistic) -> ValueError:
+    return ValueError(
+        f"The state lacks the sums of {statistic.saved_name!r} that this metric needs, so it comes from a metric with "
+        "different settings. Build both alike."
+    )

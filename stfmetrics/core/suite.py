@@ -1,19 +1,25 @@
 """A collection of metrics that computes each distinct statistic once, and syncs them together."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import sys
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
-from stfmetrics.core.accumulator import fresh
-from stfmetrics.core.metric import BaseDailyMetric, build_result, review_all
+from stfmetrics.core.groups import add_labelled_batch
+from stfmetrics.core.keys import require_distinct
+from stfmetrics.core.metric import BaseDailyMetric, review_all
+from stfmetrics.core.migration import by_key
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.state import Tallies, add_all
+from stfmetrics.core.state import State
 from stfmetrics.engine.setup import Setup
-from stfmetrics.engine.sweep import Sweep, add_batch
+from stfmetrics.engine.sweep import Sweep
 from stfmetrics.measure.statistic import Statistic
-from stfmetrics.results.result import Result
+
+if TYPE_CHECKING:
+    from stfmetrics.results.result import Result
 
 _SYNC_OPTIONS = ("process_group", "dist_sync_fn", "dist_sync_on_step", "sync_on_compute", "distributed_available_fn")
 
@@ -39,13 +45,14 @@ class Suite(MetricCollection):
         preset: Mapping[str, Any] | None = None,
     ) -> None:
         self.preset = dict(preset or {})
-        self.tallies: Tallies = {}
+        #: The tallies that the members share, or None once a plain collection has taken the members.
+        self._shared: State | None = State()
         self.sweeps: list[Sweep] = []
         super().__init__(metrics, *more, prefix=prefix, postfix=postfix, compute_groups=False)
 
     def add_metrics(self, metrics: Any, *more: Metric) -> None:
         """Add members, in the order given. One that belongs to another suite is cloned."""
-        named = _by_key([*metrics, *more] if isinstance(metrics, Sequence) else [metrics, *more])
+        named = _named([*metrics, *more] if isinstance(metrics, Sequence) else [metrics, *more])
         everyone = [*self._modules.items(), *named]
         if not everyone:
             raise ValueError("A Suite needs at least one metric.")
@@ -59,28 +66,51 @@ class Suite(MetricCollection):
             for option in _SYNC_OPTIONS:
                 if getattr(metric, option) != getattr(everyone[0][1], option):
                     raise ValueError(f"Members of a Suite sync together, so give them all the same `{option}`.")
+        require_distinct(pair for _, metric in everyone for pair in metric.sweep.keys.items())
         for key, metric in named:
-            member = metric.clone() if metric.in_suite else metric
-            super().__setitem__(key, member)
-            member.in_suite = True
+            is_taken = metric.in_suite or any(metric is member for member in self._modules.values())
+            super().__setitem__(key, metric.clone() if is_taken else metric)
         self._share_statistics()
 
     def _share_statistics(self) -> None:
-        statistics: dict[Setup, list[Statistic]] = {}
-        self.tallies = {}
+        keys: dict[Setup, dict[Statistic, str]] = {}
         for member in self._modules.values():
-            statistics.setdefault(member.setup, []).extend(member.sweep.keys)
-            member.tallies = {key: self.tallies.setdefault(key, tally) for key, tally in member.tallies.items()}
-        self.sweeps = [Sweep(setup, found) for setup, found in statistics.items()]
+            keys.setdefault(member.setup, {}).update(member.sweep.keys)
+        self.sweeps = [Sweep(setup, found) for setup, found in keys.items()]
+        if self._shared is not None:
+            shared = self._shared = State()
+            for member in self._modules.values():
+                member.tallies = State({key: shared.setdefault(key, tally) for key, tally in member.tallies.items()})
+                member.in_suite = True
+
+    def items(self, keep_base: bool = False, copy_state: bool = True) -> Iterable[tuple[str, Metric]]:  # type: ignore[override]
+        # A collection that is given a suite takes its members through this call, and tells them in no other way.
+        # It will update them one by one, so each needs a state of its own.
+        if sys._getframe(1).f_code is MetricCollection.add_metrics.__code__:
+            self._shared = None
+            for member in self._modules.values():
+                _release(member)
+        return super().items(keep_base, copy_state)
+
+    @property
+    def tallies(self) -> State:
+        if self._shared is not None:
+            return self._shared
+        if len({member.update_count for member in self._modules.values()}) > 1:
+            raise ValueError("The members of this Suite have seen different batches. Update them all, or `reset()`.")
+        return State({key: tally for member in self._modules.values() for key, tally in member.tallies.items()})
 
     def __setitem__(self, key: str, metric: Any) -> None:
         self.add_metrics({key: metric})
 
     def __delitem__(self, key: str) -> None:
-        removed = self._modules.pop(key)
-        removed.in_suite = False
-        removed.tallies = {name: tally.copy() for name, tally in removed.tallies.items()}
+        _release(self._modules.pop(key))
         self._share_statistics()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for member in self._modules.values():
+            member.in_suite = self._shared is not None
 
     @property
     def members(self) -> dict[str, BaseDailyMetric]:
@@ -97,20 +127,36 @@ class Suite(MetricCollection):
 
     def update(self, preds: Any, target: Any, **keywords: Any) -> None:  # type: ignore[override]
         """Add a batch. It takes the keywords of a metric's `update`."""
-        device = add_batch(self.sweeps, self.tallies, preds, target, keywords)
+        if self._shared is None:
+            self._add_apart(preds, target, keywords)
+            return
+        device = add_labelled_batch(self.sweeps, self._shared, preds, target, keywords)
         for member in self._modules.values():
             member.note_batch(device)
 
     def forward(self, preds: Any, target: Any, **keywords: Any) -> dict[str, Tensor]:
         """Add a batch, and return that batch's own scores."""
-        batch = fresh(self.tallies)
-        device = add_batch(self.sweeps, batch, preds, target, keywords)
-        add_all(self.tallies, batch)
-        for member in self._modules.values():
-            member.note_batch(device)
+        batch = self._add_apart(preds, target, keywords)
         if self._first.dist_sync_on_step:
             batch = self._first.over_ranks(batch, self.settings)
         return {key: member.score_step(batch) for key, member in self.members.items()}
+
+    def _add_apart(self, preds: Any, target: Any, keywords: Mapping[str, Any]) -> State:
+        """Add a batch by way of a state of its own, and return that."""
+        batch = self.tallies.fresh()
+        add_labelled_batch(self.sweeps, batch, preds, target, keywords)
+        self._add(batch)
+        return batch
+
+    def _add(self, state: State) -> None:
+        members, device = self._modules.values(), state.device
+        if self._shared is not None:
+            self._shared.add(state)
+        else:
+            for member, total in zip(members, [member.plus(state) for member in members], strict=True):
+                member.tallies = total
+        for member in members:
+            member.note_batch(device and member.tallies.device)
 
     def compute(self) -> dict[str, Tensor]:
         """Each member's `compute()`, after one sync."""
@@ -120,11 +166,12 @@ class Suite(MetricCollection):
         """Each member's `overall()`, after one sync."""
         return self._values(overall=True)
 
-    def result(self) -> Result:
+    def result(self) -> "Result":
         """Everything about the scores, on the CPU, after one sync."""
-        return build_result(
-            self.members, self._first.to_score(self.tallies, self.settings), single=False, preset=self.preset
-        )
+        from stfmetrics.results.building import build_result
+
+        state = self._first.to_score(self.tallies, self.settings)
+        return build_result(self.members, state, single=False, preset=self.preset)
 
     def plot(self, *_: Any, **options: Any) -> Any:
         """`result().plot()`. It syncs, so every rank must call it."""
@@ -139,23 +186,33 @@ class Suite(MetricCollection):
         }
 
     def reset(self) -> None:
-        for tally in self.tallies.values():
-            tally.clear()
         for member in self._modules.values():
-            member.note_reset()
+            member.restore(member.tallies.fresh())
 
     def merge_state(self, other: "Suite") -> None:
         """Add the state of a suite with the same members and settings."""
         if not isinstance(other, Suite):
             raise ValueError(f"A Suite merges only with a Suite, not with {type(other).__name__}.")
         require_same(self.settings, other.settings, "The two suites")
-        add_all(self.tallies, other.tallies)
-        held = next(iter(self.tallies.values())).sums
-        for member in self._modules.values():
-            member.note_batch(None if held is None else held.device)
+        self._add(other.tallies)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any, **options: Any) -> None:
+        """Load every member or none, since they share their sums."""
+        members = {f"{prefix}{key}.": member for key, member in self._modules.items()}
+        parts = {start: member.own_entries(state_dict, start) for start, member in members.items()}
+        if self._shared is not None and (saved := by_key(ChainMap(*parts.values()))):
+            for member, state in [(member, member.find_in(saved)) for member in members.values()]:
+                member.restore(state)
+            for name in [start + name for start, part in parts.items() for name in part]:
+                del state_dict[name]
+        super()._load_from_state_dict(state_dict, prefix, *others, **options)
 
 
-def _by_key(items: list[Any]) -> list[tuple[str, Any]]:
+def _release(member: BaseDailyMetric) -> None:
+    member.in_suite, member.tallies = False, member.tallies.copy()
+
+
+def _named(items: list[Any]) -> list[tuple[str, Any]]:
     named: list[tuple[str, Any]] = []
     for item in items:
         named += item.items() if isinstance(item, Mapping | MetricCollection) else [(type(item).__name__, item)]

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -192,14 +191,11 @@ def _read_group(batch: Batch, setup: Setup, given: Any) -> None:
         return
     if given is None:
         raise ValueError("`groups=` was set, so `update` needs `group=`, of shape (batch,) or (batch, lead).")
-    if not isinstance(given, Tensor) and np.asarray(given).dtype.kind in "UO":
-        positions = {name: position for position, name in enumerate(setup.groups)}
-        given = np.vectorize(lambda name: positions.get(name, -1))(given)
     samples, leads = batch.shape[:2]
     group = _whole_numbers(given, "group", [(samples,), (samples, leads)]).reshape(samples, -1)
     valid = batch.require(
         (group >= 0) & (group < len(setup.groups)),
-        f"`group` is out of range. It must be a name in `groups`, or a position from 0 to {len(setup.groups) - 1}.",
+        "`group` is out of range. It must be a label in `groups` or, if those are names, a position.",
     )
     batch.group = (send(group, batch.device) * valid).expand(samples, leads)
 

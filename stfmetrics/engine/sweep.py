@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,7 +17,6 @@ from stfmetrics.engine.batch import KEYWORDS, Batch, read_batch
 from stfmetrics.engine.kernel import Forms, Kernel, Task, kernel_for
 from stfmetrics.engine.setup import Setup
 from stfmetrics.engine.tiling import measure_batch
-from stfmetrics.measure.arrays import digest
 from stfmetrics.measure.statistic import COVERAGE, Shape, Statistic, Sums
 
 # An update may use this much memory beyond its inputs, or as much as they take.
@@ -39,12 +38,9 @@ class _Rows:
 class Sweep:
     """The statistics that have one setup, and so read a batch together."""
 
-    def __init__(self, setup: Setup, statistics: Iterable[Statistic]) -> None:
+    def __init__(self, setup: Setup, keys: Mapping[Statistic, str]) -> None:
         self.setup = setup
-        self.keys = {
-            statistic: f"{type(statistic).__name__}_{digest(repr((type(statistic).__qualname__, statistic, setup)))}"
-            for statistic in (COVERAGE, *statistics)
-        }
+        self.keys = keys
         fields = [name for statistic in self.keys for name, fixed in statistic.fields.items() if fixed is None]
         self.keywords = dict.fromkeys([*KEYWORDS, *fields, *(name for one in self.keys for name in one.series)])
         together = tuple(s for s in self.keys if s.compilable)

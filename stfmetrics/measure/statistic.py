@@ -158,21 +158,21 @@ def require_one_channel(shape: Shape, quantity: str) -> None:
         )
 
 
-class Coverage(Statistic, name="coverage"):
-    """What every metric keeps: how many frames it saw, and how many scored cells had no finite forecast."""
+class Coverage(Statistic, name="coverage", version=2):
+    """What every metric keeps: its frames, its scored cells, and how many others had no finite forecast."""
 
     pointwise = True
     weighted = False
 
     def measure(self, frames: "Frames") -> Measured:
         broken = frames.broken_cells()
-        return {"frames": torch.ones_like(broken), "broken": broken}
+        return {"frames": torch.ones_like(broken), "broken": broken, "cells": frames.cells}
 
     def passes(self, shape: Shape) -> int:
         return 6
 
     def width(self, shape: Shape) -> int:
-        return 2
+        return 3
 
 
 COVERAGE = Coverage()

@@ -11,7 +11,7 @@ import stfmetrics
 from stfmetrics._extras import require_extra
 from stfmetrics.core.options import Labels
 from stfmetrics.report.labels import LEVEL, unit_of
-from stfmetrics.results.result import Result, Score, percentile_interval
+from stfmetrics.results.result import Result, Score
 
 with require_extra("cli"):
     import xarray as xr
@@ -85,7 +85,7 @@ def _arrays(score: Score, units: str | None) -> Iterator[tuple[str, bool, Tensor
     for overall, suffix in ((False, ""), (True, "_overall")):
         yield suffix, overall, score.value(overall), dict(about)
         if score.replicates is not None:
-            low, high = percentile_interval(score.resampled(overall), LEVEL)
+            low, high = score.interval(LEVEL, overall)
             yield f"{suffix}_low", overall, low, {**unit, "level": LEVEL}
             yield f"{suffix}_high", overall, high, {**unit, "level": LEVEL}
         for name, pair in score.details.items():

@@ -8,10 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from stfmetrics.core.options import Label, Labels
-from stfmetrics.core.settings import require_same
 from stfmetrics.report.labels import LEVEL
-from stfmetrics.results.combine import compare
-from stfmetrics.results.result import Result, Score, percentile_interval
+from stfmetrics.results.combine import comparable, compare
+from stfmetrics.results.result import Result, Score
 
 Place = dict[str, Label]
 
@@ -44,23 +43,24 @@ def places(axes: Mapping[str, Labels]) -> Iterator[Place]:
     return (dict(zip(axes, labels, strict=True)) for labels in itertools.product(*axes.values()))
 
 
-def common_scores(results: Mapping[str, Result]) -> Mapping[str, Score]:
-    """The first model's scores, once every model is known to have their keys and axes."""
+def side_by_side(results: Mapping[str, Result]) -> dict[str, Result]:
+    """A user's results, checked, and with only the scores that compare."""
     if not isinstance(results, Mapping) or not results:
         raise ValueError('`results` must be a dict of model name to result, such as {"model": suite.result()}.')
     for model, result in results.items():
         if not isinstance(model, str) or not isinstance(result, Result):
             raise ValueError(f"`results[{model!r}]` must be a Result under a name that is text. Call `result()`.")
-    axes = {model: {key: score.axes for key, score in result.scores.items()} for model, result in results.items()}
-    first, *others = results
-    for model in others:
-        require_same(axes[first], axes[model], f"The results of {first!r} and {model!r}")
-    return results[first].scores
+    return comparable(results)
+
+
+def common_scores(results: Mapping[str, Result]) -> Mapping[str, Score]:
+    """The first model's scores, whose keys and axes all results share once they are `side_by_side`."""
+    return next(iter(results.values())).scores
 
 
 def estimates(results: Mapping[str, Result], *, overall: bool) -> Estimates:
     def estimate(score: Score) -> Estimate:
-        bounds = () if score.replicates is None else percentile_interval(score.resampled(overall), LEVEL)
+        bounds = () if score.replicates is None else score.interval(LEVEL, overall)
         return Estimate.of(score, overall, score.value(overall), *bounds)
 
     return {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stfmetrics.report.estimates import Estimates, common_scores, estimates, places
+from stfmetrics.report.estimates import Estimates, common_scores, estimates, places, side_by_side
 from stfmetrics.report.labels import number_text, place_text, unit_of, with_unit
 from stfmetrics.results.result import Result, Score
 
@@ -43,6 +43,7 @@ class SummaryRow:
 
 def summary_rows(results: Mapping[str, Result], *, units: str | None = None) -> list[SummaryRow]:
     """The overall scores of each model, up to 24 rows for a key. Spectra and histograms are left to the plots."""
+    results = side_by_side(results)
     return rows_of(estimates(results, overall=True), common_scores(results), units)
 
 

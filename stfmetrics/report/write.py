@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from stfmetrics._extras import require_extra
+from stfmetrics.report.estimates import common_scores, side_by_side
 from stfmetrics.report.tables import write_csv
 from stfmetrics.results.atomic import atomic_path
 from stfmetrics.results.result import Result
@@ -23,7 +24,7 @@ def write_report(
     """Write scores.nc, scores.csv and report.html. No file is replaced until all three are complete.
 
     Args:
-        results: By model name, with the same keys and axes. Paired differences are taken from the first.
+        results: By model name, of the same scores, samples and cells. Paired differences are taken from the first.
         out_dir: The folder, which is made if it is missing.
         units: The unit of the data, such as "mm/h".
         lead_unit: The unit of the lead labels, such as "minutes".
@@ -38,8 +39,11 @@ def write_report(
 
     if Path(out_dir).is_file():
         raise ValueError(f"{out_dir} is a file. Give a folder for the report.")
-    page = render_page(results, units, lead_unit, facts or {})
-    dataset = by_model(results, units, lead_unit).assign_attrs(facts=json.dumps(dict(facts or {})))
+    given, results, facts = results, side_by_side(results), dict(facts or {})
+    if left_out := [key for key in common_scores(given) if key not in common_scores(results)]:
+        facts["Scores left out"] = f"{', '.join(left_out)}, because the ensembles differ in size"
+    page = render_page(results, units, lead_unit, facts)
+    dataset = by_model(results, units, lead_unit).assign_attrs(facts=json.dumps(facts))
     with ExitStack() as stack:
         netcdf, table, html = (
             stack.enter_context(atomic_path(Path(out_dir, name))) for name in ("scores.nc", "scores.csv", "report.html")

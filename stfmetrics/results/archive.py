@@ -1,9 +1,10 @@
 """A nest of plain values and tensors as one safetensors file, with the nest as JSON in its metadata."""
 
+import hashlib
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ import numpy as np
 from torch import Tensor
 
 from stfmetrics._extras import require_extra
-from stfmetrics.measure.arrays import Constant, digest
+from stfmetrics.measure.arrays import Constant
 from stfmetrics.results.atomic import atomic_path
 
 with require_extra("cli"):
     import safetensors.torch
 
 FORMAT = "stfmetrics.Result"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def is_storable(value: Any) -> bool:
@@ -33,6 +34,7 @@ def write_archive(content: Mapping[str, Any], path: str | os.PathLike[str]) -> N
     tensors: dict[str, Tensor] = {}
     text = json.dumps(_encode(content, tensors), allow_nan=False, separators=(",", ":"))
     metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "content": text}
+    metadata["checksum"] = _checksum(metadata)
     with atomic_path(path) as draft:
         draft.write_bytes(safetensors.torch.save(tensors, metadata))
 
@@ -46,14 +48,31 @@ def read_archive(path: str | os.PathLike[str]) -> Any:
             metadata = file.metadata() or {}
             _check_format(metadata, path)
             # Copies, since the file is mapped into memory and may be replaced.
-            return json.loads(
-                metadata["content"],
-                object_hook=lambda found: _decode(found, lambda name: file.get_tensor(name).clone()),
-            )
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
-        raise ValueError(
-            f"{path} is cut off, damaged or not a saved result ({error}). Give a whole file that `Result.save` wrote."
-        ) from None
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        # Format 1 has no checksum, but it too names each tensor by its hash.
+        is_summed = "checksum" in metadata or metadata["format_version"] != "1"
+        if is_summed and metadata.get("checksum") != _checksum(metadata):
+            raise damaged(path, "its checksum does not match")
+        if any(name != _tensor_name(values) for name, values in tensors.items()):
+            raise damaged(path, "its numbers have changed")
+        return json.loads(metadata["content"], object_hook=lambda found: _decode(found, tensors))
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        raise damaged(path, str(error)) from None
+
+
+def damaged(path: str | os.PathLike[str], sign: str) -> ValueError:
+    return ValueError(
+        f"{path} is cut off, damaged or not a saved result ({sign}). Give a whole file that `Result.save` wrote."
+    )
+
+
+def _checksum(metadata: Mapping[str, str]) -> str:
+    """It covers the tensors too, since the content names each by its hash."""
+    return hashlib.sha256(f"{metadata['format_version']} {metadata['content']}".encode()).hexdigest()
+
+
+def _tensor_name(values: Tensor) -> str:
+    return hashlib.sha256(f"{values.dtype}{tuple(values.shape)}".encode() + values.numpy().tobytes()).hexdigest()[:12]
 
 
 def _check_format(metadata: Mapping[str, str], path: str | os.PathLike[str]) -> None:
@@ -73,8 +92,7 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
         value = value.item()
     if isinstance(value, Tensor):
         # Named by content, so that a mask that many members share is stored once.
-        name = digest(f"{value.dtype}{tuple(value.shape)}".encode() + value.numpy().tobytes())
-        tensors[name] = value.contiguous().clone()
+        tensors[name := _tensor_name(value)] = value.contiguous().clone()
         return {"$tensor": name}
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
@@ -87,10 +105,10 @@ def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
     return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _decode(found: dict[str, Any], tensor_named: Callable[[str], Tensor]) -> Any:
+def _decode(found: dict[str, Any], tensors: Mapping[str, Tensor]) -> Any:
     match found:
         case {"$tensor": name}:
-            return tensor_named(name)
+            return tensors[name]
         case {"$pairs": pairs}:
             return dict(pairs)
         case {"$float": text}:

@@ -1,21 +1,24 @@
 """What takes more than one result: merging shards, paired differences, and skill against a reference."""
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from stfmetrics.core.accumulator import fresh
-from stfmetrics.core.metric import build_result
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.state import add_all
-from stfmetrics.measure.statistic import COVERAGE
-from stfmetrics.results.result import Result, Score, percentile_interval
+from stfmetrics.results.building import build_result
+from stfmetrics.results.intervals import bootstrap_interval
+from stfmetrics.results.result import Result, Score
 
 # Two models may be read differently, and their scores still mean the same.
-_MAY_DIFFER_BETWEEN_MODELS = {"layout", "denormalize", "leads"}
+_MAY_DIFFER_BETWEEN_MODELS = {"layout", "denormalize", "leads", "members"}
+_AXES_OF_ENSEMBLE_SIZE = ("rank", "probability")
+_CHOICE_OF_CELLS = ("cells", "weights", "region_masks")
+_HOW_TO_MATCH = {
+    "samples": "Score both on the same samples, with the same `group` and `sample_id`.",
+    "cells": "Give both the same masks and weights, and the same gaps in the target.",
+}
 
 
 def merge(results: Iterable[Result]) -> Result:
@@ -24,15 +27,15 @@ def merge(results: Iterable[Result]) -> Result:
     if not shards:
         raise ValueError("`merge` needs at least one result.")
     first = shards[0]
-    tallies = fresh(first.tallies)
+    state = first.tallies.fresh()
     for position, shard in enumerate(shards):
-        require_same(first.settings, shard.settings, f"Results 0 and {position}")
         if missing := [key for key in shard.scores if key not in shard.metrics]:
             raise ValueError(f"The formula of {missing[0]!r} is unknown. Import its class before `load`.")
+        require_same(first.settings, shard.settings, f"Results 0 and {position}")
         if any(shard is earlier for earlier in shards[:position]):
             raise ValueError(f"Result {position} is in the list twice, so its samples would count twice.")
-        add_all(tallies, shard.tallies)
-    return build_result(first.metrics, tallies, single=first.single, preset=first.preset)
+        state.add(shard.tallies)
+    return build_result(first.metrics, state, single=first.single, preset=first.preset)
 
 
 def compare(a: Result, b: Result, level: float = 0.95, *, overall: bool = False) -> Any:
@@ -40,49 +43,81 @@ def compare(a: Result, b: Result, level: float = 0.95, *, overall: bool = False)
     differences, lows, highs = {}, {}, {}
     for key, (first, second) in _pairs(a, b, _MAY_DIFFER_BETWEEN_MODELS).items():
         resampled = first.resampled(overall) - second.resampled(overall)
+        blocks = first.blocks(overall).minimum(second.blocks(overall))
         differences[key] = first.value(overall) - second.value(overall)
-        lows[key], highs[key] = percentile_interval(resampled, level)
-    ours, theirs = _draws(a), _draws(b)
-    if ours.shape != theirs.shape or not torch.equal(ours, theirs):
-        raise ValueError(
-            "The results saw different samples, so they cannot be paired. Score both on the same `sample_id`s."
-        )
+        lows[key], highs[key] = bootstrap_interval(resampled, blocks, level)
     return a.unwrap(differences), a.unwrap(lows), a.unwrap(highs)
 
 
 def skill(result: Result, reference: Result, *, overall: bool = False) -> Any:
-    """(score - reference) / (perfect - reference): 1 is perfect, and 0 is no better than the reference.
+    """1 - abs(score - perfect) / abs(reference - perfect): 1 is perfect, and 0 is no better than the reference.
 
     For suites it is a dict of the scores that have a perfect value. It is NaN where the reference is perfect.
     """
     skills = {}
     for key, (ours, theirs) in _pairs(result, reference, _MAY_DIFFER_BETWEEN_MODELS | {"bootstrap", "seed"}).items():
         if ours.perfect is not None and math.isfinite(ours.perfect):
-            room = ours.perfect - theirs.value(overall)
-            skills[key] = ((ours.value(overall) - theirs.value(overall)) / room).masked_fill(room == 0, math.nan)
+            miss, room = ((score.value(overall) - ours.perfect).abs() for score in (ours, theirs))
+            skills[key] = (1 - miss / room).masked_fill(room == 0, math.nan)
     if not skills:
         raise ValueError(f"Skill needs a score with a finite perfect value, which {', '.join(result.scores)} lacks.")
     return result.unwrap(skills)
 
 
+def comparable(results: Mapping[str, Result]) -> dict[str, Result]:
+    """Results that may stand side by side, less the scores whose axes differ with the size of an ensemble.
+
+    It refuses results with different keys or axes, or of different samples or cells.
+    """
+    (name, first), *others = results.items()
+    keys = list(first.scores)
+    for other_name, other in others:
+        subject = f"The results {name!r} and {other_name!r}"
+        require_same(_axes(first), _axes(other), subject)
+        keys = [key for key in keys if first.scores[key].axes == other.scores[key].axes]
+    if not keys:
+        raise ValueError(
+            f"The ensembles differ in size, and so do the axes of {', '.join(first.scores)}. Compare another score."
+        )
+    # Every pair, since one result may lack a count that tells two others apart.
+    for ((name, a), (other_name, b)), key in itertools.product(itertools.combinations(results.items(), 2), keys):
+        if found := _difference(a.scores[key], b.scores[key]):
+            raise ValueError(
+                f"The results {name!r} and {other_name!r} took {key!r} over different {found}, so they do not "
+                f"compare. {_HOW_TO_MATCH[found]}"
+            )
+    return {name: replace(one, scores={key: one.scores[key] for key in keys}) for name, one in results.items()}
+
+
+def _axes(result: Result) -> dict[str, Any]:
+    return {
+        key: {"axes": {axis: axis in _AXES_OF_ENSEMBLE_SIZE or labels for axis, labels in score.axes.items()}}
+        for key, score in result.scores.items()
+    }
+
+
+def _difference(a: Score, b: Score) -> str | None:
+    def agree(*names: str) -> bool:
+        return all(a.settings.get(name) == b.settings.get(name) for name in names)
+
+    if not agree(*_CHOICE_OF_CELLS):
+        return "cells"
+    if a.extent is None or b.extent is None:
+        return None if a.extent is b.extent else "samples"
+    # Where each member is scored as a forecast, its cells count once for each.
+    pools_members = "each" in (a.settings.get("members"), b.settings.get("members"))
+    return a.extent.difference(b.extent, same_draws=agree("seed"), same_sums=agree("statistics") and not pools_members)
+
+
 def _pairs(a: Result, b: Result, free: set[str]) -> dict[str, tuple[Score, Score]]:
     if not isinstance(a, Result) or not isinstance(b, Result):
         raise ValueError("Pass two results, from `metric.result()` or `suite.result()`.")
+    # A score that could not be built again has the names of the release that saved it.
+    free = free | {"statistics"} if a.unbuilt or b.unbuilt else free
     ours, theirs = (
-        {
-            key: {name: value for name, value in score.settings.items() if name not in free}
-            | {"axes": dict(score.axes)}
-            for key, score in result.scores.items()
-        }
-        for result in (a, b)
+        {key: {name: x for name, x in score.settings.items() if name not in free} for key, score in one.scores.items()}
+        for one in (a, b)
     )
     require_same(ours, theirs, "The two results")
+    a, b = comparable({"first": a, "second": b}).values()
     return {key: (score, b.scores[key]) for key, score in a.scores.items()}
-
-
-def _draws(result: Result) -> Tensor:
-    """How many frames each replicate drew. Two sets of ids all but never agree on every one."""
-    for tally in result.tallies.values():
-        if tally.statistic == COVERAGE and tally.sums is not None:
-            return tally.schema.unpack(tally.sums)["frames"].flatten(1)
-    return torch.empty(0)

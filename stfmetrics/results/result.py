@@ -1,5 +1,6 @@
 """Finished scores with their labels and settings. Nothing here communicates between ranks."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core import options
 from stfmetrics.core.options import Labels
-from stfmetrics.core.state import Tallies
+from stfmetrics.core.state import State
+from stfmetrics.results.extent import Extent
+from stfmetrics.results.intervals import bootstrap_interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,6 +41,8 @@ class Score:
     perfect: float | None
     higher_is_better: bool | None
     settings: Mapping[str, Any]
+    #: None if nothing was scored.
+    extent: Extent | None = field(repr=False)
 
     @property
     def is_curve(self) -> bool:
@@ -52,18 +56,19 @@ class Score:
             raise ValueError("Intervals need replicates. Build the metric with `bootstrap=1000`, and pass `sample_id`.")
         return self.replicates[overall]
 
+    def blocks(self, overall: bool) -> Tensor:
+        """How many equal blocks each value rests on, in a shape that broadcasts to it."""
+        axes = {axis: labels for axis, labels in self.axes.items() if axis != "lead" or not overall}
+        return torch.tensor(math.nan, device="cpu") if self.extent is None else self.extent.blocks(axes)
 
-def percentile_interval(replicates: Tensor, level: float) -> tuple[Tensor, Tensor]:
-    """The central interval of the replicates in which the score is defined."""
-    if not 0 < options.number(level, "level") < 1:
-        raise ValueError(f"`level` must lie between 0 and 1, such as 0.95, not {level}.")
-    if replicates.numel() == 0:
-        return replicates[0], replicates[0]
-    # Never between two replicates, which gives NaN when they are infinite.
-    return (
-        torch.nanquantile(replicates, (1 - level) / 2, 0, interpolation="lower"),
-        torch.nanquantile(replicates, (1 + level) / 2, 0, interpolation="higher"),
-    )
+    def interval(self, level: float, overall: bool) -> tuple[Tensor, Tensor]:
+        low, high = bootstrap_interval(replicates := self.resampled(overall), self.blocks(overall), level)
+        if self.perfect is None or not math.isfinite(self.perfect) or self.higher_is_better is None:
+            return low, high
+        # Widening must not pass a perfect score, where no replicate does.
+        if self.higher_is_better:
+            return low, high.where((replicates > self.perfect).any(0), high.clamp(max=self.perfect))
+        return low.where((replicates < self.perfect).any(0), low.clamp(min=self.perfect)), high
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +81,8 @@ class Result:
     preset: Mapping[str, Any]
     #: The formulas and the sums, with which `merge` scores several results as one.
     metrics: Mapping[str, "BaseDailyMetric"] = field(repr=False)
-    tallies: Tallies = field(repr=False)
-    #: The saved recipes of the metrics that `load` could not build, so that saving again loses nothing.
+    tallies: State = field(repr=False)
+    #: The recipes and sums of the metrics that `load` could not build, so that saving again loses nothing.
     unbuilt: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def unwrap(self, by_key: dict[str, Any]) -> Any:
@@ -114,8 +119,8 @@ class Result:
         return self.unwrap(by_key) if self.single else {**self.preset, "scores": by_key}
 
     def interval(self, level: float = 0.95, *, overall: bool = False) -> Any:
-        """The bootstrap's percentile interval `(low, high)`, for each lead or overall."""
-        return self._each(lambda score: percentile_interval(score.resampled(overall), level))
+        """The bootstrap's interval `(low, high)`, for each lead or overall. It is NaN under 5 blocks."""
+        return self._each(lambda score: score.interval(level, overall))
 
     def to_xarray(self, units: str | None = None) -> "Dataset":
         """The scores with labelled axes, intervals, details and settings. `units` is the unit of the data."""

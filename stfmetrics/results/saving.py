@@ -1,27 +1,35 @@
 """What a saved result holds, and how its metrics are built again."""
 
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import stfmetrics
+from stfmetrics.core import format_1
 from stfmetrics.core.metric import BaseDailyMetric
-from stfmetrics.core.state import Tallies, Tally
-from stfmetrics.measure.statistic import COVERAGE, Statistic
-from stfmetrics.results.archive import is_storable, read_archive, write_archive
+from stfmetrics.core.migration import FORMER_DEFAULTS, Saved, subclasses
+from stfmetrics.core.state import State, under
+from stfmetrics.results.archive import damaged, is_storable, read_archive, write_archive
+from stfmetrics.results.building import extent_of
+from stfmetrics.results.extent import Extent
 from stfmetrics.results.result import Result, Score
 
 
 def save_result(result: Result, path: str | os.PathLike[str]) -> None:
-    recipes = {**result.unbuilt, **{key: _recipe(metric) for key, metric in result.metrics.items()}}
+    recipes = {key: _recipe(metric) for key, metric in result.metrics.items()}
+    tallies = {key: tally.to_tensors() for key, tally in result.tallies.items()}
+    for key, recipe in result.unbuilt.items():
+        recipes[key], tallies = {**recipe, "tallies": list(recipe["tallies"])}, recipe["tallies"] | tallies
     content = {
         "written_by": stfmetrics.__version__,
         "single": result.single,
         "preset": result.preset,
-        "scores": {key: vars(score) for key, score in result.scores.items()},
+        # The extent follows from the tallies.
+        "scores": {
+            key: {n: x for n, x in vars(score).items() if n != "extent"} for key, score in result.scores.items()
+        },
         "recipes": recipes,
-        "tallies": {name: tally.to_tensors() for name, tally in result.tallies.items()},
+        "tallies": tallies,
     }
     write_archive(content, path)
 
@@ -30,15 +38,14 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     content = read_archive(path)
     try:
         return _result(content)
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged ({error!r}). Give a whole file that `Result.save` wrote.") from None
+    except (LookupError, TypeError, AttributeError) as error:
+        raise damaged(path, repr(error)) from None
 
 
 def _recipe(metric: BaseDailyMetric) -> dict[str, Any]:
     return {
         "class": _class_name(type(metric)),
         "options": metric.given_options if is_storable(metric.given_options) else None,
-        # The first is always the coverage.
         "tallies": list(metric.sweep.keys.values()),
     }
 
@@ -49,50 +56,53 @@ def _class_name(cls: type) -> str:
 
 
 def _result(content: Mapping[str, Any]) -> Result:
-    scores = {key: _score(fields) for key, fields in content["scores"].items()}
-    metrics, unbuilt = {}, {}
-    tallies: Tallies = {}
-    for key, score in scores.items():
+    scores, metrics, state, unbuilt = {}, {}, State(), {}
+    for key, fields in content["scores"].items():
         recipe = content["recipes"][key]
-        saved_names = recipe["tallies"]
-        if (metric := _rebuild(recipe, score.settings)) is None:
-            unbuilt[key] = recipe
-            # `compare` reads the coverage. The other sums are only kept, to be saved again.
-            statistics = {name: Statistic() for name in saved_names} | {saved_names[0]: COVERAGE}
-        else:
+        axes = {name: tuple(labels) for name, labels in fields["axes"].items()}
+        fields = fields | {
+            "replicates": fields["replicates"] and tuple(fields["replicates"]),
+            "axes": axes,
+            "details": {name: tuple(pair) for name, pair in fields["details"].items()},
+        }
+        if built := _rebuild(recipe, fields["settings"], content["tallies"]):
+            metrics[key], found = built
+            state |= found
             # With any option that the metric has gained since, so that old and new results merge.
-            metrics[key], scores[key] = metric, replace(score, settings=metric.settings)
-            statistics = {name: statistic for statistic, name in metric.sweep.keys.items()}
-        # Matched by position, since the names are digests that may differ between versions.
-        for (name, statistic), saved_name in zip(statistics.items(), saved_names, strict=True):
-            if name not in tallies or type(tallies[name].statistic) is Statistic:
-                tallies[name] = Tally.from_tensors(statistic, content["tallies"][saved_name])
-    return Result(scores, content["single"], content["preset"], metrics, tallies, unbuilt)
+            scores[key] = Score(**fields | {"settings": metrics[key].settings}, extent=extent_of(*built))
+        else:
+            unbuilt[key] = recipe | {"tallies": {name: content["tallies"][name] for name in recipe["tallies"]}}
+            # The settings have the regions in the order of the sums.
+            order = [fields["settings"]["regions"].index(name) for name in axes.get("region", ())]
+            scores[key] = Score(**fields, extent=_extent_of_unbuilt(unbuilt[key]["tallies"], order))
+    return Result(scores, content["single"], content["preset"], metrics, state, unbuilt)
 
 
-def _score(fields: Mapping[str, Any]) -> Score:
-    tuples = {
-        "replicates": fields["replicates"] and tuple(fields["replicates"]),
-        "axes": {name: tuple(labels) for name, labels in fields["axes"].items()},
-        "details": {name: tuple(pair) for name, pair in fields["details"].items()},
-    }
-    return Score(**{**fields, **tuples})
+def _extent_of_unbuilt(saved: Saved, region_order: list[int]) -> Extent | None:
+    sums = {}
+    for key, tensors in saved.items():
+        name = key.rpartition("_")[0]
+        old_name = format_1.SAVED_NAMES.get(name)
+        sums[old_name or name] = under("sum.", format_1.without_numbers(tensors) if old_name else tensors)
+    return Extent.of(coverage, sums, region_order) if (coverage := sums.pop("coverage")) else None
 
 
-def _rebuild(recipe: Mapping[str, Any], settings: Mapping[str, Any]) -> BaseDailyMetric | None:
-    """The metric, if a class that is already imported gives the saved settings. A file never causes an import."""
-    classes = [cls for cls in _subclasses(BaseDailyMetric) if _class_name(cls) == recipe["class"]]
+def _rebuild(
+    recipe: Mapping[str, Any], settings: Mapping[str, Any], saved: Saved
+) -> tuple[BaseDailyMetric, State] | None:
+    """The metric and its state, if a class that is already imported has them. A file never causes an import."""
+    classes = [cls for cls in subclasses(BaseDailyMetric) if _class_name(cls) == recipe["class"]]
     if not classes or recipe["options"] is None:
         return None
-    try:
-        # The last is the newest, where a notebook has defined a class twice.
-        metric = classes[-1](**recipe["options"])
-    except (TypeError, ValueError):
-        return None
-    return metric if all(metric.settings.get(name) == value for name, value in settings.items()) else None
-
-
-def _subclasses(base: type[BaseDailyMetric]) -> Iterator[type[BaseDailyMetric]]:
-    for cls in base.__subclasses__():
-        yield cls
-        yield from _subclasses(cls)
+    for options in (recipe["options"], FORMER_DEFAULTS | recipe["options"]):
+        try:
+            # The last is the newest, where a notebook has defined a class twice.
+            metric = classes[-1](**options)
+            state = metric.find_in(saved)
+        except (TypeError, ValueError, LookupError):
+            continue
+        # That the sums were found vouches for the rest.
+        own = settings.keys() & metric.settings.keys() - {"statistics", *metric.setup.describe()}
+        if all(metric.settings[name] == settings[name] for name in own):
+            return metric, state
+    return None
