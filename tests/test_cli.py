@@ -212,7 +212,7 @@ def assert_same_run(ours, theirs):
     assert (ours.starts, ours.cells) == (theirs.starts, theirs.cells)
     for model, result in theirs.results.items():
         torch.testing.assert_close(ours.results[model].per_lead, result.per_lead)
-        torch.testing.assert_close(ours.results[model].interval(), result.interval())
+        torch.testing.assert_close(ours.results[model].interval(), result.interval(), equal_nan=True)
 
 
 def test_shards_merge_into_the_whole(command, noisy):

@@ -110,14 +110,34 @@ def test_differences_are_those_of_compare(results, report):
     assert f'clear">{difference:.4f}<small>{low:.4f} to {high:.4f}<' in table
 
 
-def test_models_that_saw_other_samples_are_not_paired(tmp_path):
-    results = {"a": scored(stf.MAE(bootstrap=9)), "b": scored(stf.MAE(bootstrap=9), first_id=50)}
-    assert "no paired differences. The results saw different samples" in page_of(results, tmp_path)
+def test_models_of_other_samples_or_cells_are_refused(tmp_path):
+    first = scored(stf.MAE(bootstrap=9))
+    for other, cause in [(scored(stf.MAE(bootstrap=9), first_id=50), "samples"), (scored(stf.MAE(mask=TOP)), "cells")]:
+        for show in (summary_rows, lambda results: write_report(results, tmp_path)):
+            with pytest.raises(ValueError, match=f"'a' and 'b' took 'MAE' over different {cause}"):
+                show({"a": first, "b": other})
+    assert not list(tmp_path.iterdir())
+
+
+def test_models_with_other_draws_are_not_paired(tmp_path):
+    results = {"a": scored(stf.MAE(bootstrap=9)), "b": scored(stf.MAE(bootstrap=9, seed=1))}
+    assert "no paired differences. The two results have different settings" in page_of(results, tmp_path)
+
+
+def test_ensembles_of_different_sizes_stand_side_by_side(tmp_path):
+    results = {}
+    for size in (2, 3):
+        suite = stf.presets.ensemble(only=["crps", "rank_histogram"], bootstrap=20)
+        suite.update(np.stack([TARGET + m * NOISE for m in range(size)], 1), TARGET, sample_id=np.arange(12))
+        results[f"of {size}"] = suite.result()
+    page = page_of(results, tmp_path)
+    assert 'id="differences"' in page and "rank_histogram, because the ensembles differ in size" in page
+    assert {row["score"] for row in csv_rows(tmp_path)} == {"crps"}
 
 
 def test_settings_that_differ_between_models_show(tmp_path):
-    page = page_of({"a": scored(stf.MAE()), "b": scored(stf.MAE(mask=TOP))}, tmp_path)
-    assert re.search(r"null for a; array\(16 x 16, \w+\) for b", page)
+    page = page_of({"a": scored(stf.MAE()), "b": scored(stf.MAE(reduction="frame_sum"))}, tmp_path)
+    assert "mean for a; frame_sum for b" in page
 
 
 def test_each_axis_gets_its_plot(tmp_path):
