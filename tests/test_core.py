@@ -141,6 +141,47 @@ def test_groups_by_valid_time_with_a_rollout():
     assert_same(stf.Bias(layout="BT", groups=2)(errors, errors * 0, group=[[0, 0], [0, 1]]), metric.compute())
 
 
+DAYS = np.array(["2020-01-02", "2020-01-01"], "M8[D]")
+
+
+@pytest.mark.parametrize(
+    ("groups", "group", "positions"),
+    [
+        (range(1, 13), torch.tensor([6, 12], dtype=torch.uint8), [5, 11]),
+        ([1, 0], [0, 1], [1, 0]),
+        ([1, 0], [False, True], [1, 0]),
+        ([5, -1, 300], np.array([-1.0, 300.0]), [1, 2]),
+        ([0.0, 1.0], torch.tensor([1.0, 0.0]), [1, 0]),
+        ([0.1, 0.7, 2], torch.tensor([0.7, 0.1]), [1, 0]),
+        ([0.1, 0.7, 2], torch.tensor([[2], [2]]), [2, 2]),
+        ([2**60 + 1, 2**60], [2**60, 2**60 + 1], [1, 0]),
+        (["all", 0, "1", 1], [1, "1"], [3, 2]),
+        (["all", 0, "1", 1], torch.tensor([0, 1]), [1, 3]),
+        (["a", "b", "c"], ["c", 1], [2, 1]),
+        (DAYS, DAYS[::-1], [1, 0]),
+        (3, [2, 0], [2, 0]),
+    ],
+)
+def test_group_holds_labels(groups, group, positions):
+    errors = torch.tensor([1.0, 3.0])
+    found = stf.Bias(layout="B", groups=groups)(errors, 0 * errors, group=group)
+    assert_same(found, stf.Bias(layout="B", groups=found.shape[1])(errors, 0 * errors, group=positions))
+
+
+def test_labels_on_a_device_are_found_without_waiting():
+    ones = torch.ones(2, device="meta")
+    assert stf.Bias(layout="B", groups=[3, 1.5])(ones, ones, group=ones).shape == (1, 2)
+
+
+def test_members_of_a_suite_read_labels_by_their_own_groups():
+    errors = torch.tensor([1.0, 3.0])
+    suite = stf.Suite({"up": stf.Bias(layout="B", groups=[1, 2, 3]), "down": stf.Bias(layout="B", groups=[2, 1])})
+    with pytest.raises(ValueError, match="3 is not among"):
+        suite.update(errors, 0 * errors, group=[1, 3])
+    values = scored(suite, 2 * errors, 0 * errors, group=[1, 2]).overall()
+    assert (values["up"][:2].tolist(), values["down"].tolist()) == ([2, 6], [6, 2])
+
+
 def test_a_diverged_forecast_spoils_only_its_own_group_region_and_channel():
     preds, target = drifting_fields(2, 1, channels=2)
     preds[0, 0, 1, 0, 0] = math.nan
@@ -208,6 +249,9 @@ def test_a_result_is_frozen_and_records_its_settings():
         ({"per_leed": True}, "no option `per_leed`"),
         ({"per_channel": "yes"}, "True or False"),
         ({"leads": 0}, "at least 1"),
+        ({"leads": 10**9}, "over 1,000,000 leads"),
+        ({"channels": range(10**30)}, "over 1,000,000 channels"),
+        ({"groups": [1, math.nan]}, "holds NaN"),
         ({"groups": ["a", "a"]}, "no repeats"),
         ({"denormalize": 3}, r"\(mean, std\)"),
         ({"denormalize": (0, 0)}, "std` must be a finite number above 0"),
@@ -247,6 +291,10 @@ def test_bad_options(options, cause):
         ({"groups": 2}, {}, "needs `group=`"),
         ({"groups": 2}, {"group": [0, 2]}, "out of range"),
         ({"groups": ["a", "b"]}, {"group": ["a", "c"]}, "out of range"),
+        ({"groups": [1, 2]}, {"group": [0, 1]}, r"0 is not among `groups`, \[1, 2\]"),
+        ({"groups": [1, 2]}, {"group": [1.5, math.nan]}, "1.5 is not among"),
+        ({"groups": ["a", 5]}, {"group": [0, 5]}, "0 is not among"),
+        ({"groups": [2019, 2020]}, {"group": torch.full((2,), 2019).bfloat16()}, "wider type"),
         ({"groups": 2}, {"group": [0.0, 1.0]}, "must hold integers"),
         ({"bootstrap": 5}, {}, "needs `sample_id=`"),
         ({"bootstrap": 5}, {"sample_id": [1]}, r"in shape \(2,\)"),

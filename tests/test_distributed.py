@@ -1,5 +1,6 @@
 """Three real gloo ranks, of which the first is idle."""
 
+import copy
 import warnings
 from unittest import mock
 
@@ -9,8 +10,10 @@ import torch.distributed as dist
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 import stfmetrics as stf
+from stfmetrics.core.distributed import collective_device
 from tests.catalogue import CASES, VARIANTS, assert_same, coast, drifting_fields, scored
 from tests.ranks import on_ranks
+from tests.test_migration import named_sums
 
 pytestmark = pytest.mark.xdist_group("distributed")
 SHARES = [slice(0), slice(0, 1), slice(1, 5)]
@@ -65,10 +68,17 @@ def work(rank):
     pair = dist.new_group([0, 1])
     if rank < 2:
         found["pair"] = scored(stf.MSE(process_group=pair), preds, target).compute()
+        suite = stf.Suite([stf.MSE(process_group=pair)])
+        found["copies"] = scored(copy.deepcopy(suite.clone())["MSE"].clone(), preds, target).compute()
     if rank == 2:
         found["alone"] = scored(stf.MSE(sync_on_compute=False), preds, target).compute()
     with warnings.catch_warnings(record=True, action="always") as caught:
         found["idle"] = stf.MSE().compute(), [str(warning.message) for warning in caught]
+
+    order = 1 if rank < 2 else -1
+    suite = stf.presets.nowcast(only=["mae", "csi", "fss"][::order], thresholds=0.5, windows=3)
+    found["order of keys"] = scored(suite, preds, target).compute()
+    found["order of sums"] = scored(named_sums(order), preds, target).compute()
 
     found["leads"] = error_of(scored(stf.MSE(), *drifting_fields(1, 2 + rank)).compute)
     found["settings"] = error_of(scored(stf.CSI(thresholds=1 + (rank == 2)), preds, target).compute)
@@ -93,6 +103,33 @@ def test_a_large_offset_survives_the_sync(ranks):
     assert_same(ranks[0]["offset"], scored(stf.Correlation(), *drifting_fields(5, 4)).compute())
 
 
+def test_ranks_may_order_keys_sums_peaks_and_regions_differently(ranks):
+    suite = stf.presets.nowcast(only=["mae", "csi", "fss"], thresholds=0.5, windows=3)
+    for found, order in zip(ranks, (1, 1, -1), strict=True):
+        assert_same(found["order of sums"], named_sums(order)(*drifting_fields(5, 4)))
+        for key, values in suite(*drifting_fields(5, 4)).items():
+            assert_same(found["order of keys"][key], values)
+
+
+@pytest.mark.parametrize(
+    ("backends", "bound", "own", "expected"),
+    [
+        ("cpu:gloo,cuda:nccl", "cuda:3", "cuda:3", "cpu"),
+        ("cuda:nccl", "cuda:3", "cpu", "cuda:3"),
+        ("cuda:nccl", "cuda:3", "cuda:1", "cuda:3"),
+        ("cuda:nccl", None, "cuda:1", "cuda:1"),
+        ("cuda:nccl", None, "cpu", "cuda:2"),
+    ],
+)
+def test_a_sync_uses_a_device_that_the_group_serves(backends, bound, own, expected):
+    group = mock.Mock(bound_device_id=bound and torch.device(bound))
+    with (
+        mock.patch.multiple(dist, is_initialized=lambda: True, get_backend_config=lambda _: backends),
+        mock.patch("torch.cuda.current_device", lambda: 2),
+    ):
+        assert collective_device(group, torch.device(own)) == torch.device(expected)
+
+
 def test_a_suite_syncs_in_three_collectives(ranks):
     assert [found["collectives"] for found in ranks] == [3, 3, 3]
 
@@ -111,7 +148,13 @@ def test_computing_again_after_one_rank_updates(ranks, key):
 
 @pytest.mark.parametrize(
     ("key", "rank", "samples"),
-    [("custom gather", 0, slice(5)), ("on step", 0, slice(5)), ("pair", 0, slice(1)), ("alone", 2, slice(1, 5))],
+    [
+        ("custom gather", 0, slice(5)),
+        ("on step", 0, slice(5)),
+        ("pair", 0, slice(1)),
+        ("copies", 0, slice(1)),
+        ("alone", 2, slice(1, 5)),
+    ],
 )
 def test_torchmetrics_sync_options(ranks, key, rank, samples):
     assert_same(ranks[rank][key], stf.MSE()(*(x[samples] for x in drifting_fields(5, 4))))

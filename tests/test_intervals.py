@@ -1,5 +1,7 @@
 """The bootstrap, and what takes two results."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from scipy import stats
 
 import stfmetrics as stf
 from stfmetrics.core.bootstrap import replicate_weights
-from tests.catalogue import assert_same, drifting_fields, scored
+from stfmetrics.results.intervals import _student_quantile
+from tests.catalogue import CASES, assert_same, drifting_fields, halves, scored
 
 TRIALS, SAMPLES = 600, 400
 
@@ -101,3 +104,105 @@ def test_results_that_do_not_belong_together():
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def trials(blocks, replicates=400, **keywords):
+    """Two equal models, with a trial at each lead."""
+    errors = np.random.default_rng(blocks).normal(5, 1, (2, blocks, 2000))
+    ids = np.arange(blocks)
+    return [
+        scored(stf.MAE(layout="BT", bootstrap=replicates), x, 0 * x, sample_id=ids, **keywords).result() for x in errors
+    ]
+
+
+@pytest.mark.parametrize(("blocks", "replicates"), [(5, 400), (7, 200), (12, 400), (30, 400), (30, 20)])
+def test_an_interval_keeps_its_level_with_few_blocks_or_replicates(blocks, replicates):
+    a, b = trials(blocks, replicates)
+    for (low, high), truth in ((stf.compare(a, b)[1:], 0), (a.interval(), 5)):
+        assert low.isfinite().all()
+        assert 0.02 < ((low > truth) | (high < truth)).double().mean() < 0.075
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 4])
+def test_under_five_blocks_there_is_no_interval(blocks, tmp_path):
+    a, b = trials(blocks, 50)
+    a.save(tmp_path / "a")
+    for low in (
+        lambda: stf.compare(a, b)[1],
+        lambda: stf.load(tmp_path / "a").interval(overall=True)[0],
+        lambda: a.to_xarray()["MAE_low"].values,
+    ):
+        with pytest.warns(UserWarning, match="at least 5 blocks"):
+            assert np.isnan(np.asarray(low())).all()
+
+
+def test_blocks_are_counted_for_each_lead_group_and_region():
+    preds, target = drifting_fields(23, 3)
+    regions = halves()
+    target[3:, 1], target[3:, 2, :, regions["south"]] = torch.nan, torch.nan
+    metric = stf.FSS(thresholds=[0.5], windows=3, regions=regions, groups=3, bootstrap=200)
+    result = scored(metric, preds, target, group=[0] * 20 + [1] * 3, sample_id=np.arange(23)).result()
+    with pytest.warns(UserWarning, match="at least 5 blocks"):
+        by_lead, overall = (result.interval(overall=overall)[0][..., 0].isfinite() for overall in (False, True))
+    assert by_lead[:, 0].tolist() == [[True, True], [False, False], [True, False]]
+    assert overall.tolist() == [[True, True], [False, False], [False, False]]
+
+
+def test_a_few_heavy_samples_are_a_few_blocks():
+    with pytest.warns(UserWarning, match="at least 5 blocks"):
+        assert trials(20, sample_weight=[100] * 2 + [1] * 18)[0].interval()[0].isnan().all()
+
+
+def test_widening_stops_at_a_perfect_score():
+    errors = torch.tensor([0, 0, 0, 0, 1.0])
+    low, high = scored(stf.MAE(layout="B", bootstrap=200), errors, 0 * errors, sample_id=range(5)).result().interval()
+    assert low == 0 and high > 0.7
+
+
+def test_students_quantile():
+    for share in (0.75, 0.975, 0.995):
+        freedom = torch.tensor([3.5, 4, 11, 500], dtype=torch.float64)
+        np.testing.assert_allclose(_student_quantile(share, freedom), stats.t.ppf(share, freedom), rtol=0.01)
+
+
+@pytest.mark.parametrize(("ours", "reference", "expected"), [(-3, 1, -2), (0.5, -2, 0.75), (-1, 1, 0)])
+def test_skill_of_a_score_with_two_sides(ours, reference, expected):
+    target = drifting_fields(2, 2)[1].double()
+    results = [scored(stf.Bias(), target + shift, target).result() for shift in (ours, reference)]
+    assert_same(stf.skill(*results, overall=True), expected)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.build().perfect in (0, 1)], ids=str)
+def test_only_like_is_compared_with_like(case):
+    preds, target = case.data()
+    whole = scored(case.build(), preds, target).result()
+    assert torch.as_tensor(stf.skill(scored(case.build(), preds.flip(0), target).result(), whole)).isfinite().any()
+    gap = target.clone()
+    gap[0, 0, 0, 12, 25] = torch.nan
+    for other, cause in [((preds, gap), "cells"), ((preds[1:], target[1:]), "samples")]:
+        with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match=f"different {cause}"):
+            stf.skill(scored(case.build(), *other).result(), whole)
+
+
+def test_other_weights_are_refused_and_a_diverged_model_is_not():
+    preds, target = drifting_fields(3, 2)
+    whole = scored(stf.MAE(), preds, target).result()
+    with pytest.raises(ValueError, match="different cells"):
+        stf.skill(scored(stf.MAE(), preds, target, sample_weight=[1, 2, 1]).result(), whole)
+    preds[0, 1, 0, 0, 0] = torch.nan
+    with pytest.warns(UserWarning, match="NaN or infinite"):
+        assert_same(stf.skill(scored(stf.MAE(), preds, target).result(), whole), [0, torch.nan])
+
+
+def test_ensembles_of_different_sizes_compare_without_the_axes_of_their_size():
+    preds, target = drifting_fields(8, 2, members=4)
+
+    def result(metric, size):
+        return scored(metric, preds[:, :size], target, sample_id=range(8)).result()
+
+    small, large = (result(stf.presets.ensemble(thresholds=0.5, bootstrap=50), size) for size in (2, 4))
+    difference, low, _ = stf.compare(small, large)
+    assert list(low) == list(stf.skill(small, large)) == ["crps", "spread_skill", "rmse", "correlation", "brier"]
+    assert_same(difference["crps"], small.per_lead["crps"] - large.per_lead["crps"])
+    with pytest.raises(ValueError, match="differ in size"):
+        stf.compare(*(result(stf.RankHistogram(bootstrap=50), size) for size in (2, 4)))

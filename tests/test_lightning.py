@@ -1,5 +1,9 @@
+import copy
+import inspect
 import os
 import runpy
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -8,6 +12,10 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.precision import DeepSpeedPrecision, FSDPPrecision, Precision
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.utilities import CombinedLoader
+from torch.distributed.utils import _cast_forward_inputs
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler, TensorDataset
 
 import stfmetrics as stf
@@ -134,12 +142,135 @@ def test_a_rollout_under_mixed_precision_scores_as_in_full_precision():
     torch.testing.assert_close(callback.result.per_lead, stf.SSIM(data_range=1)(*fields(size=16)), rtol=1e-6, atol=0)
 
 
-def test_rounded_targets_warn_once():
+class CastingAsDeepSpeed(Precision):
+    """DeepSpeed's own plugin needs its strategy, and that needs a GPU."""
+
+    convert_input = DeepSpeedPrecision("bf16-mixed").convert_input
+
+
+class CastingAsFSDP(SingleDeviceStrategy):
+    """FSDP casts the arguments of the step, after every hook."""
+
+    mixed_precision_config = FSDPPrecision("bf16-mixed").mixed_precision_config
+
+    def validation_step(self, *args):
+        return super().validation_step(*_cast_forward_inputs(torch.bfloat16, *args)[0])
+
+
+@pytest.mark.filterwarnings("error:.*rounded truth")
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda: {"precision": "bf16-true"},
+        lambda: {"plugins": CastingAsDeepSpeed()},
+        lambda: {"strategy": CastingAsFSDP()},
+    ],
+    ids=["bf16-true", "DeepSpeed", "FSDP"],
+)
+def test_a_precision_that_rounds_the_batch_still_scores_against_the_full_truth(options):
+    def step(module, preds, target):
+        assert target.dtype == torch.bfloat16
+        forecasts = {"net": preds[:, 1:] + 0, "persistence": target[:, :1].expand(-1, 2, -1, -1, -1)}
+        return {"preds": forecasts, "target": target.float()[:, 1:]}
+
+    preds, target = (30 * field + 280 for field in fields())
+    target[0, 2, 0, 0, 0] = torch.nan
+    run = trainer(ScoreCallback(stf.MAE()), ScoreCallback(stf.MSE()), **options())
+    logged = run.validate(Model(step), DataLoader(TensorDataset(preds, target), 2), verbose=False)[0]
+    assert logged["val/net/MAE"] == close((preds.bfloat16() - target)[:, 1:].abs().nanmean())
+    assert logged["val/persistence/MSE"] == close((target[:, :1] - target[:, 1:]).square().nanmean())
+    assert inspect.ismethod(run.precision_plugin.convert_input)
+
+
+def test_tensors_that_round_alike_are_not_confused():
+    preds, target = (field / 2 + 280 for field in fields())
+    alike = DataLoader(TensorDataset(preds, target), 2)
+    assert torch.equal(preds.bfloat16(), target.bfloat16())
+    logged = validate(ScoreCallback(stf.MAE()), lambda _, p, t: {"preds": p, "target": t}, alike, precision="bf16-true")
+    assert logged["val/MAE"] == close((preds - target).abs().mean())
+    with pytest.warns(UserWarning, match="rounded truth"):
+        validate(ScoreCallback(stf.MAE()), loaders=alike, strategy=CastingAsFSDP())
+
+
+def test_a_target_computed_from_a_rounded_batch_warns_once():
     with pytest.warns(UserWarning, match="rounded truth") as caught:
-        logged = validate(ScoreCallback(stf.MAE()), precision="bf16-true")
+        step = lambda _, preds, target: {"preds": 2 * preds, "target": 2 * target}  # noqa: E731
+        logged = validate(ScoreCallback(stf.MAE()), step, precision="bf16-true")
     assert sum("rounded truth" in str(warning.message) for warning in caught) == 1
     preds, target = (field.bfloat16().double() for field in fields())
-    assert logged["val/MAE"] == close((preds - target).abs().mean())
+    assert logged["val/MAE"] == close(2 * (preds - target).abs().mean())
+
+
+@pytest.mark.parametrize("lone", [lambda x: x, lambda x: x[:, None]], ids=["no member axis", "one member"])
+def test_an_ensemble_beside_persistence(lone):
+    def step(module, preds, target):
+        return {"preds": {"net": torch.stack([preds, target, 2 * preds], 1), "lone": lone(preds)}, "target": target}
+
+    callback = ScoreCallback(stf.presets.ensemble(fair=True, per_channel=False, thresholds=0.5))
+    assert validate(callback, step)["val/lone/crps"] == close(mae().mean())
+    assert callback.results["lone"].axes == callback.results["net"].axes
+
+
+def test_combined_loaders_are_scored_once_or_refused():
+    class Second(Model):
+        def validation_step(self, batch, batch_idx):
+            return batch[1] and plain_step(self, *batch[1])
+
+    def score(mode, first, second):
+        loaders = CombinedLoader([first, second], mode)
+        return trainer(ScoreCallback(stf.MAE())).validate(Second(), loaders, verbose=False)[0]["val/MAE"]
+
+    assert score("max_size", loader(8), loader(5)) == close(mae().mean())
+    assert score("max_size_cycle", loader(6), loader(5)) == close(mae().mean())
+    with pytest.raises(ValueError, match="CombinedLoader cycles"):
+        score("max_size_cycle", loader(8), loader(5))
+    padded = torch.utils.data.DistributedSampler(range(5), num_replicas=2, rank=1, shuffle=False)
+    with pytest.raises(ValueError, match="CombinedLoader repeat"):
+        score("min_size", loader(6), loader(batch_size=2, sampler=padded))
+
+
+def test_labels_that_round_alike_are_all_logged():
+    logged = validate(ScoreCallback(stf.CSI(thresholds=[0.5, 0.5000001]), log_leads=[]))
+    assert list(logged) == ["val/CSI/threshold_0.5", "val/CSI/threshold_0.5000001"]
+
+
+def test_a_name_that_is_taken_is_refused_and_the_result_is_kept():
+    def step(module, preds, target):
+        module.log("val/MAE", 1.0)
+        return plain_step(module, preds, target)
+
+    callback = ScoreCallback(stf.MAE())
+    for run in (
+        lambda: validate(callback, step),
+        lambda: trainer(ScoreCallback(stf.MAE()), callback).validate(Model(), loader()),
+        lambda: validate(ScoreCallback(stf.Suite({"MAE": stf.MAE(), "MAE/lead_1": stf.MSE()}))),
+    ):
+        with pytest.raises(ValueError, match="logged as 'val/MAE"):
+            run()
+    assert callback.result.overall.item() == close(mae().mean())
+
+
+def test_a_lead_that_does_not_exist_stops_the_sanity_check():
+    run = trainer(ScoreCallback(stf.MAE(), log_leads=[4]), max_epochs=1)
+    with pytest.raises(ValueError, match="`log_leads` asks for lead 4"):
+        run.fit(Model(), loader(), loader())
+    assert run.global_step == 0
+
+
+def check_result_of_workers(strategy):
+    torch.set_num_threads(1)
+    callback = ScoreCallback(stf.Suite([stf.MAE(), stf.Correlation()]))
+    copied = copy.deepcopy(callback)
+    trainer(copied, strategy=strategy, devices=2, max_epochs=1, limit_train_batches=1).fit(Model(), loader(), loader())
+    assert not callback.results
+    torch.testing.assert_close(stf.merge([copied.result]).per_lead["MAE"].float(), mae() + 1)
+
+
+@pytest.mark.parametrize("strategy", ["ddp_fork", "ddp_spawn"])
+def test_the_result_comes_back_from_worker_processes(strategy):
+    # In a process of its own, since one that has used threads must not fork.
+    code = f"from tests.test_lightning import check_result_of_workers as check; check({strategy!r})"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True, timeout=300)
 
 
 def test_a_diverged_model_logs_nan():
@@ -178,6 +309,8 @@ def test_the_callback_never_waits_for_the_device():
         (lambda: ScoreCallback(torch.nn.MSELoss()), "metric or a Suite"),
         (lambda: ScoreCallback(stf.MAE(), block=2), "bootstrap=1000"),
         (lambda: ScoreCallback(stf.MAE(), log_leads=[0]), "at least 1"),
+        (lambda: ScoreCallback(stf.MAE(leads=[6, 12]), log_leads=[12]), "counts leads from 1"),
+        (lambda: validate(ScoreCallback(stf.PowerSpectrum(), log_leads=[1])), "only overall"),
         (lambda: ScoreCallback(stf.MAE(), log_leads=3), "list of leads"),
         (lambda: ScoreCallback(stf.MAE()).update(*fields()), "inside `validation_step`"),
         (lambda: ScoreCallback(stf.MAE()).result, "no result yet"),
@@ -265,6 +398,12 @@ def check_on_two_ranks(rank, port, folder):
 
     logged = validate(ScoreCallback(stf.MAE()), loaders=DataLoader(OnlyOnRankZero(), 2), **ddp)
     assert logged["val/MAE"] == close(mae().mean())
+
+    keys = ["mae", "bias", "mse"][:: 1 - 2 * rank]
+    members = {"mae": stf.MAE, "bias": stf.Bias, "mse": stf.MSE}
+    options = {"process_group": torch.distributed.new_group([0, 1]), "sync_on_compute": False}
+    logged = validate(ScoreCallback(stf.Suite({key: members[key](**options) for key in keys})), **ddp)
+    assert (logged["val/mae"], logged["val/mse"]) == (close(mae().mean()), close((preds - target).square().mean()))
 
     run = trainer(**ddp)
     run.validate(LogsAMetric(), loader(6), verbose=False)

@@ -1,6 +1,7 @@
 """What each release saved opens and merges, and keys outlive changes to the code."""
 
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -182,3 +183,15 @@ def test_sums_of_other_names_are_refused_and_nothing_is_added():
     with pytest.raises(ValueError, match="different sums"):
         metric.merge_state(scored(Mean(Other(1.0)), *drifting_fields(2, 2, seed=1)))
     assert_same(metric.compute(), before)
+
+
+@pytest.mark.parametrize("name", ["RMSE", "CSI", "SSIM", "Correlation", "CRPS", "Wasserstein", "nowcast"])
+def test_a_result_of_format_1_compares_only_with_its_like(name, tmp_path):
+    old = stf.load(read(ARCHIVES[0], f"{name}.result", tmp_path))
+    skills = stf.skill(fed(as_then(name), name, range(3)).result(), old, overall=True)
+    assert max(x.abs().max() for x in (skills.values() if isinstance(skills, dict) else [skills])) < 1e-4
+    masked = as_then(name)
+    masked.update = partial(masked.update, mask=~saved_cases.LAND)
+    for other, cause in [(fed(masked, name, range(3)), "cells"), (fed(as_then(name), name, range(4)), "samples")]:
+        with pytest.raises(ValueError, match=f"different {cause}"):
+            stf.skill(other.result(), old)

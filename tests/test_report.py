@@ -119,6 +119,18 @@ def test_models_of_other_samples_or_cells_are_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_report_of_few_blocks_has_no_interval_and_says_why(tmp_path):
+    results = {}
+    for error in (0.1, 0.5):
+        metric = stf.MAE(bootstrap=50)
+        metric.update(TARGET + error * NOISE, TARGET, sample_id=np.arange(12) // 4)
+        results[str(error)] = metric.result()
+    with pytest.warns(UserWarning, match="at least 5 blocks"):
+        page = page_of(results, tmp_path)
+    assert "at least 5 blocks" in page and 'clear">' not in page
+    assert {(row["low"], row["high"]) for row in csv_rows(tmp_path)} == {("", "")}
+
+
 def test_models_with_other_draws_are_not_paired(tmp_path):
     results = {"a": scored(stf.MAE(bootstrap=9)), "b": scored(stf.MAE(bootstrap=9, seed=1))}
     assert "no paired differences. The two results have different settings" in page_of(results, tmp_path)

@@ -167,12 +167,27 @@ def with_metadata(**changes):
         (lambda: safetensors.torch.save({"weight": torch.ones(2)}), "not a saved result"),
         (lambda: with_metadata(format_version="3"), "format version 3.*Upgrade"),
         (lambda: with_metadata(content="{}"), "damaged"),
+        (lambda: with_metadata(format_version="2"), "checksum"),
+        (lambda: FORMAT_1.read_bytes()[:-800] + bytes(800), "numbers have changed"),
     ],
 )
 def test_bad_files_are_refused(content, message, tmp_path):
     (tmp_path / "bad").write_bytes(content())
     with pytest.raises(ValueError, match=message):
         stf.load(tmp_path / "bad")
+
+
+def test_no_changed_bit_gives_another_result(tmp_path):
+    result, path = scored(stf.CSI(thresholds=0.5, weights=1.0 + ROWS[:, :1], bootstrap=2)), tmp_path / "result"
+    result.save(path)
+    whole, refusals = path.read_bytes(), 0
+    for place in range(0, len(whole), 7):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
+        try:
+            assert_same(stf.load(path), result)
+        except ValueError:
+            refusals += 1
+    assert refusals > 0.99 * len(whole) // 7
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):

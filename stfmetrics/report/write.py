@@ -10,6 +10,7 @@ from stfmetrics._extras import require_extra
 from stfmetrics.report.estimates import common_scores, side_by_side
 from stfmetrics.report.tables import write_csv
 from stfmetrics.results.atomic import atomic_path
+from stfmetrics.results.intervals import TOO_FEW_BLOCKS, are_too_few
 from stfmetrics.results.result import Result
 
 
@@ -42,6 +43,9 @@ def write_report(
     given, results, facts = results, side_by_side(results), dict(facts or {})
     if left_out := [key for key in common_scores(given) if key not in common_scores(results)]:
         facts["Scores left out"] = f"{', '.join(left_out)}, because the ensembles differ in size"
+    resampled = (score for result in results.values() for score in result.scores.values() if score.replicates)
+    if any(are_too_few(score.blocks(overall=False)).any() for score in resampled):
+        facts["Intervals"] = TOO_FEW_BLOCKS
     page = render_page(results, units, lead_unit, facts)
     dataset = by_model(results, units, lead_unit).assign_attrs(facts=json.dumps(facts))
     with ExitStack() as stack:

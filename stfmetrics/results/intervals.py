@@ -16,6 +16,11 @@ TOO_FEW_BLOCKS = (
 )
 
 
+def are_too_few(blocks: Tensor) -> Tensor:
+    # To the nearest whole block, since a last block is often short.
+    return blocks < LEAST_BLOCKS - 0.5
+
+
 def bootstrap_interval(replicates: Tensor, blocks: Tensor, level: float) -> tuple[Tensor, Tensor]:
     """The central interval of the replicates in which the score is defined, widened for their `blocks`."""
     if not 0 < options.number(level, "level") < 1:
@@ -36,7 +41,7 @@ def bootstrap_interval(replicates: Tensor, blocks: Tensor, level: float) -> tupl
     freedom = 1 / (1 / (blocks - 1) + 1 / (count - 1))
     factor = _student_quantile(1 - tail, freedom) / (1 - 1 / blocks).sqrt() / _normal_quantile(1 - min(reached, 0.49))
     low, high = (end + (factor - 1).clamp(min=0) * (end - middle).nan_to_num(0, 0, 0) for end in (low, high))
-    is_few = blocks < LEAST_BLOCKS - 0.5
+    is_few = are_too_few(blocks)
     if (is_few & ~middle.isnan()).any():
         warnings.warn(TOO_FEW_BLOCKS, stacklevel=2)
     return low.masked_fill(is_few, math.nan), high.masked_fill(is_few, math.nan)

@@ -1,0 +1,92 @@
+"""Finds the full values behind tensors that a precision plugin or FSDP has rounded to 16 bits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+_NARROW = (torch.float16, torch.bfloat16)
+
+
+class _Recorder:
+    """Stands in for the plugin's `convert_input`, which casts a batch before any hook sees it."""
+
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self.convert, self.batch = convert, None
+
+    def __call__(self, batch: Any) -> Any:
+        self.batch = batch
+        return self.convert(batch)
+
+
+class Originals:
+    """The current batch as the dataloader gave it, for one epoch."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        plugin = self._plugin = trainer.precision_plugin
+        # FSDP casts the step's arguments itself, to the dtype of its parameters.
+        sharded = getattr(trainer.strategy, "mixed_precision_config", None)
+        casts = [plugin.convert_input(torch.zeros((), dtype=torch.float32, device="cpu")).dtype]
+        casts += [sharded.param_dtype] if sharded is not None and sharded.cast_root_forward_inputs else []
+        #: What the batch is rounded to, if it is.
+        self.narrow = next((dtype for dtype in casts if dtype in _NARROW), None)
+        self._tensors: list[Tensor] = []
+        #: By the address of its cast on the device.
+        self._sources: dict[int, Tensor] = {}
+        if self.narrow is not None and not isinstance(plugin.convert_input, _Recorder):
+            vars(plugin)["convert_input"] = _Recorder(plugin.convert_input)
+
+    def close(self) -> None:
+        if isinstance(recorder := self._plugin.convert_input, _Recorder):
+            vars(self._plugin)["convert_input"] = recorder.convert
+
+    def start_batch(self, on_device: Any) -> None:
+        if self.narrow is not None:
+            loaded, moved = map(_floats, (getattr(self._plugin.convert_input, "batch", None), on_device))
+            self._tensors = loaded + [values for values in moved if values.dtype not in _NARROW]
+            self._sources = dict(zip(map(_address, moved), loaded, strict=True)) if len(moved) == len(loaded) else {}
+
+    def find(self, values: Any) -> Tensor | None:
+        """The original of a tensor of the batch, or of any view of one. Checking its values waits for the device."""
+        if self.narrow is None or not isinstance(values, Tensor) or not values.is_floating_point():
+            return None
+        if (found := self._view_in(self._sources.get(_address(values)), values)) is not None:
+            return found
+        # A later copy, such as FSDP's, is known only by its values, and two tensors may round alike.
+        views = [view for whole in self._tensors if (view := self._view_in(whole, values)) is not None]
+        return views[0] if views and all(_same(views[0].float(), view.float()) for view in views[1:]) else None
+
+    def _view_in(self, whole: Tensor | None, values: Tensor) -> Tensor | None:
+        if whole is None or values.untyped_storage().nbytes() != whole.numel() * values.itemsize:
+            return None
+        # A cast lays its copy out as `empty_like` does, so the view has the same strides in both.
+        copy = torch.empty_like(whole, device=values.device).copy_(whole)
+        view = copy.as_strided(values.shape, values.stride(), values.storage_offset())
+        return view if _same(view.to(self.narrow), values) else None
+
+    def looks_rounded(self, values: Tensor) -> bool:
+        if self.narrow is None or not values.is_floating_point():
+            return False
+        return values.dtype in _NARROW or _same(values.to(self.narrow), values)
+
+
+def _address(values: Tensor) -> int:
+    return values.untyped_storage().data_ptr()
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def _floats(batch: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+
+    def keep(values: Tensor) -> Tensor:
+        found.append(values)
+        return values
+
+    apply_to_collection(batch, Tensor, keep, allow_frozen=True)
+    return [values for values in found if values.is_floating_point() and values.layout == torch.strided]
