@@ -67,7 +67,7 @@ class Extent:
             counts if "lead" in axes else counts.sum(1, keepdim=True)
             for counts in (self.frames, self.cells, *self.weights.values())
         )
-        estimate, tolerance = _effective_count(frames), min(3 * math.sqrt(2 / (len(frames) - 1)), 0.3)
+        estimate, tolerance = _effective_count(frames), min(3 * math.sqrt(2 / (len(frames) - 1)), 0.55)
         # Equal blocks, the usual case, can be counted exactly: every total is a multiple of their size.
         most = frames[0] / torch.as_tensor(np.gcd.reduce(frames.round().long().numpy()))
         found = most.where((most / estimate).log() < tolerance, estimate)
