@@ -19,6 +19,7 @@ from stfmetrics.metrics.spectrum import LogSpectralDistance, PowerSpectrum
 from stfmetrics.metrics.ssim import SSIM
 from stfmetrics.results.combine import compare, merge, skill
 from stfmetrics.results.result import Result, load
+from stfmetrics.scoring import score
 from stfmetrics.seaice.checks import SicOnlyMetricMixin
 
 __version__ = "0.1.0"
@@ -71,6 +72,7 @@ __all__ = [
     "merge",
     "presets",
     "rainnet",
+    "score",
     "seaice",
     "skill",
 ]

@@ -12,8 +12,9 @@ import torch
 import xarray as xr
 
 import stfmetrics as stf
-from stfmetrics.cli import main, output
-from stfmetrics.cli.request import parse_settings
+from stfmetrics.cli import main
+from stfmetrics.cli.arguments import parse_settings
+from stfmetrics.scoring import run as output
 from tests import test_cli_support as support
 from tests.test_cli_support import ERRORS, MAE, forecast_of, scores, series
 
@@ -168,9 +169,9 @@ def test_values_of_set():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ("--set nothing=1", "no option `nothing`"),
+        ("--set nothing=1", "no option 'nothing'"),
         ("--set data_range", "KEY=VALUE"),
-        ("--set data_range={[1]:2}", "`data_range`"),
+        ("--set data_range={[1]:2}", "--set data_range must be"),
         ("--set leads=2", "--leads"),
         ("--preset ice", "sea-ice"),
         ("--baseline zero", "persistence"),
@@ -230,9 +231,11 @@ def test_shards_merge_into_the_whole(command, noisy):
 
 def test_jobs_on_different_files_merge(command):
     forecast = forecast_of(series())
+    for name, part in {"truth": series(), "early": forecast[:4], "late": forecast[4:]}.items():
+        part.to_netcdf(f"{name}.nc")
     for options, jobs in ((MAE, "ab"), (f"{MAE} --bootstrap 9 --block 1", "cd")):
-        command.score(forecast[:4], series(), options, jobs[0])
-        command.score(forecast[4:], series(), options, jobs[1])
+        for part, job in zip(("early", "late"), jobs, strict=True):
+            command.run(f"score model={part}.nc --truth truth.nc {options}", job)
     assert scores(command.run("merge a b")) == ERRORS
     assert "--shard" in command.refused("merge c d")
     assert "different settings" in command.refused("merge a d")

@@ -1,12 +1,19 @@
 """Small files with known scores, and a way to run the command in this process."""
 
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import xarray as xr
 
-from stfmetrics.cli import main, output
+from stfmetrics.cli import main
+from stfmetrics.files.axes import find_axes
+from stfmetrics.files.formats import Opener
+from stfmetrics.files.location import Location
+from stfmetrics.files.notes import Notes
+from stfmetrics.files.source import Source
+from stfmetrics.scoring import run as output
 
 DAY = np.timedelta64(1, "D")
 MAE = "--preset video --set only=mae"
@@ -37,6 +44,14 @@ ERRORS = pytest.approx([0.01, 0.02, 0.03], abs=1e-6)
 
 def scores(run, key="mae", model=None):
     return run.results[model or next(iter(run.results))].per_lead[key].numpy()
+
+
+def decoded(given, layout=None):
+    """Every frame of a file or an xarray object, as the reader gives it to the scores."""
+    with ExitStack() as cleanup:
+        source = Source(Location.of(given, "it"), Opener(cleanup), lambda one: find_axes(one, layout, ""), Notes())
+        with closing(source):
+            return source.read(np.arange(source.first_frames[-1]))
 
 
 @dataclass

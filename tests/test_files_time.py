@@ -179,7 +179,7 @@ def test_ambiguous_times_name_the_option_that_settles_them(command, change, opti
     [
         (np.arange(9) + 20200101, "those of model.nc are not"),
         ([f"0{day}/02/2020" for day in range(1, 10)], "model.nc are text"),
-        (("init_time", np.arange(9), {"units": "months since 2020-01-01"}), "Cannot decode 'init_time' in model.nc"),
+        (("init_time", np.arange(9), {"units": "moons since 2020-01-01"}), "Cannot decode 'init_time' in model.nc"),
     ],
 )
 def test_starts_that_are_not_dates(command, starts, words):

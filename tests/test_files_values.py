@@ -8,11 +8,11 @@ import pytest
 import xarray as xr
 
 from stfmetrics.files import stream
-from stfmetrics.files.field import Field
 from stfmetrics.files.location import Location, model_names
+from stfmetrics.files.source import Source
 from stfmetrics.files.units import conversion
 from tests import test_cli_support as support
-from tests.test_cli_support import ERRORS, MAE, forecast_of, scores, series
+from tests.test_cli_support import ERRORS, MAE, decoded, forecast_of, scores, series
 
 reporting, command = support.reporting, support.command
 ICE = "--preset sea-ice --set only=mae"
@@ -55,7 +55,7 @@ def test_a_grid_without_coordinates_is_paired_by_position_and_says_so(command):
 
 def test_grids_that_differ(command):
     forecast, truth = forecast_of(series()), series()
-    assert "4 x 5 against 4 x 6" in command.refused(command.saved(forecast[..., 1:], truth))
+    assert "4 x 3 against 4 x 6" in command.refused(command.saved(forecast[..., ::2], truth))
     assert "lon runs from 30" in command.refused(command.saved(forecast.assign_coords(lon=truth.lon + 30), truth))
     south = curvilinear(forecast).assign_coords(lat=lambda f: -f.lat)
     assert "latitudes" in command.refused(command.saved(south, curvilinear(truth)))
@@ -157,7 +157,7 @@ def test_fill_values_flags_and_packing(tmp_path, dtype, stored, attrs, expected)
         variable = file.createVariable("v", dtype, "time", fill_value=attrs.pop("_FillValue", None), endian=endian)
         variable[:] = stored
         variable.setncatts(attrs)
-    values = Field.open(Location.parse(str(tmp_path / "packed.nc"))).read(np.arange(4)).ravel()
+    values = decoded(tmp_path / "packed.nc").ravel()
     assert values.dtype == np.float32
     np.testing.assert_array_equal(values, [*expected, np.nan, np.nan])
 
@@ -221,13 +221,13 @@ def test_paths_with_colons_and_the_names_of_models(command):
 
 @pytest.mark.parametrize("frames_in_a_batch", [1, 4, 25, 1000])
 def test_batches_are_bounded_and_read_each_truth_frame_once(command, monkeypatch, frames_in_a_batch):
-    truth, read, reads = series(40), Field.read, {"truth.nc": [], "model.nc": []}
+    truth, read, reads = series(40), Source.read, {"truth.nc": [], "model.nc": []}
 
     def counted(field, frames):
         reads[field.location.pattern].append(frames)
         return read(field, frames)
 
-    monkeypatch.setattr(Field, "read", counted)
+    monkeypatch.setattr(Source, "read", counted)
     monkeypatch.setattr(stream, "BATCH_BYTES", frames_in_a_batch * truth[0].nbytes)
     run = command.score(forecast_of(truth, 10), truth, f"{MAE} --baseline persistence")
     assert scores(run) == pytest.approx(np.arange(1, 11) / 100, abs=1e-6)

@@ -5,7 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from stfmetrics._extras import require_extra
-from stfmetrics.cli.ranks import BAD_INPUT, Stopped, complain
+from stfmetrics.cli.ranks import Stopped
+from stfmetrics.cli.wording import in_command_terms
+
+BAD_INPUT = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as finished:
         return int(finished.code or 0)
     except (ValueError, OSError, ImportError) as error:
-        complain(error)
+        print(f"Error: {in_command_terms(str(error))}", file=sys.stderr, flush=True)
         return BAD_INPUT
     except Stopped:
         return BAD_INPUT

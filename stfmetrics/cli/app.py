@@ -1,12 +1,21 @@
-"""The commands. Each imports what it needs when it runs."""
+"""The commands."""
 
-import inspect
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from stfmetrics.cli.request import Request
+from stfmetrics.cli import terminal
+from stfmetrics.cli.arguments import parse_settings, score_signature
+from stfmetrics.cli.demo import write_demo_files
+from stfmetrics.cli.ranks import joined
+from stfmetrics.cli.wording import in_command_terms
+from stfmetrics.files.notes import Notes
+from stfmetrics.scoring.merging import merge_runs
+from stfmetrics.scoring.request import Request
+from stfmetrics.scoring.run import Run, publish
+from stfmetrics.scoring.scorer import score_request
 
 app = typer.Typer(
     help="Score spatiotemporal forecasts for each lead time.",
@@ -17,14 +26,28 @@ app = typer.Typer(
 
 
 def score(**options: Any) -> None:
-    from stfmetrics.cli.scoring import score_files
+    request = Request(settings=parse_settings(options.pop("settings")), **options)
+    if request.shard and request.out is None:
+        raise ValueError("--shard needs --out DIR, to keep the state that `merge` reads.")
+    with joined() as team:
+        notes = Notes(track=terminal.with_progress, announce=terminal.show_facts) if team.rank == 0 else Notes()
+        run = score_request(request, team, notes)
+    if team.rank == 0:
+        _finish(run, request.out)
 
-    score_files(Request(**options))
 
-
-# The options are declared once, as the fields of `Request`.
-score.__signature__ = inspect.signature(Request)  # type: ignore[attr-defined]
+score.__signature__ = score_signature()  # type: ignore[attr-defined]
 app.command(help=Request.__doc__)(score)
+
+
+def _finish(run: Run, out: Path | None) -> None:
+    run = replace(run, warnings=list(map(in_command_terms, run.warnings)))
+    if out is not None:
+        publish(run, out)
+    terminal.show_facts(run.coverage())
+    terminal.show_scores(run.results, run.units)
+    terminal.show_warnings(run.warnings)
+    terminal.show_facts({"Report": str(out / "report.html") if out else "none. --out DIR writes one."})
 
 
 @app.command()
@@ -34,29 +57,20 @@ def merge(
     partial: Annotated[bool, typer.Option("--partial", help="Go on although some shards are missing.")] = False,
 ) -> None:
     """Join runs that scored different starts, such as the jobs of an array."""
-    from stfmetrics.cli.merging import merge_runs
-    from stfmetrics.cli.output import publish
-    from stfmetrics.cli.terminal import show_facts
-
     run = merge_runs(folders, partial)
-    show_facts(run.facts)
-    publish(run, out)
+    terminal.show_facts(run.facts)
+    _finish(run, out)
 
 
 @app.command()
 def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")] = Path("demo")) -> None:
     """Make up some radar forecasts, score them, and write a report."""
-    from stfmetrics.cli.demo import write_demo_files
-    from stfmetrics.cli.terminal import show_command
-
     arguments = write_demo_files(out)
-    show_command(arguments)
+    terminal.show_command(arguments)
     app(arguments, prog_name="stfmetrics")
 
 
 @app.command("list")
 def list_presets() -> None:
     """Show the presets, with their scores and the options that --set takes."""
-    from stfmetrics.cli.terminal import show_presets
-
-    show_presets()
+    terminal.show_presets()

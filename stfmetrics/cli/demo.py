@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from stfmetrics.cli.output import require_writable
 from stfmetrics.results.atomic import atomic_path
+from stfmetrics.scoring.run import require_writable
 
-_SIZE, _TIMES, _LEADS, _SHOWERS = 96, 60, 8, 14
+_SIZE, _TIMES, _LEADS, _SHOWERS = 96, 104, 8, 14
 _STEP = np.timedelta64(5, "m")
 # Cells for each step, along rows and columns.
 _WIND = np.array([0.6, 1.5])

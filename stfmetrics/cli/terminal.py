@@ -2,18 +2,20 @@
 
 import math
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
-from stfmetrics.cli.catalogue import NAMES, Preset
+from stfmetrics import presets
 from stfmetrics.report import summary_rows
 from stfmetrics.results.result import Result
+from stfmetrics.scoring.needs import PRESET_NAMES, preset_options
 
+T = TypeVar("T")
 # A log file has no width to fit, and a cut number would mislead.
 _LOG_WIDTH = 1000
 
@@ -62,18 +64,19 @@ def show_scores(results: Mapping[str, Result], units: str | None) -> None:
 
 
 def show_presets() -> None:
-    for preset in map(Preset, NAMES):
-        options = ", ".join(f"{key}={value}".replace(" ", "") for key, value in preset.defaults.items())
-        summary = (preset.build.__doc__ or "").partition("\n")[0].replace("`", "")
-        show_facts({preset.name: summary, "  --set": options})
+    for name in PRESET_NAMES:
+        options = ", ".join(f"{key}={value}".replace(" ", "") for key, value in preset_options(name).items())
+        summary = (getattr(presets, name.replace("-", "_")).__doc__ or "").partition("\n")[0].replace("`", "")
+        show_facts({name: summary} | ({"  --set": options} if options else {}))
     show_facts({"Every preset": "only=KEY,KEY, per_channel, channels, denormalize, land_mask=FILE, mask=FILE, seed"})
 
 
-@contextmanager
-def progress_bar(starts: int, shown: bool) -> Iterator[Callable[[int], None]]:
-    """A function to call with the number of starts that are done."""
+def with_progress(items: Sequence[T], task: str) -> Iterator[T]:
+    """Go through the items, with a progress bar if someone is watching."""
     console = _console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not (shown and console.is_terminal)) as progress:
-        task = progress.add_task("Scoring starts", total=starts)
-        yield lambda done: progress.update(task, completed=done)
+    if len(items) < 2 or not console.is_terminal:
+        yield from items
+        return
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True) as progress:
+        yield from progress.track(items, description=task)

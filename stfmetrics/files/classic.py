@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 
-def require_whole(path: Path) -> None:
-    with path.open("rb") as file:
-        if file.read(3) != b"CDF":
-            return
+def require_whole(path: str) -> None:
     import netCDF4
 
     # The header's grammar is in the NetCDF Classic Format Specification. Its counts and tags take 4 bytes or more.
@@ -19,8 +16,8 @@ def require_whole(path: Path) -> None:
         for name, variable in dataset.variables.items():
             needed += _counted(name) + 12 + 4 * variable.ndim + _attributes(variable) + offset
             needed += int(variable.size) * variable.dtype.itemsize
-    if (size := path.stat().st_size) < needed:
-        raise EOFError(f"it has {size} bytes, and its header describes {needed}")
+    if (size := Path(path).stat().st_size) < needed:
+        raise EOFError(f"it is cut off: it has {size} bytes, and its header describes {needed}")
 
 
 def _counted(value: Any) -> int:

@@ -1,20 +1,22 @@
-"""Batches of bounded size, read ahead of the scoring."""
+"""Batches of bounded size, read ahead of the scoring. Each frame is read once, and sent to the device once."""
 
 import itertools
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stfmetrics.files.field import Field
-from stfmetrics.files.plan import ABSENT, Plan
+from stfmetrics.files.schedule import ABSENT, Schedule
+from stfmetrics.files.source import Source
 
 T = TypeVar("T")
+Check = Callable[[np.ndarray, np.ndarray], None]
 
 #: The size of a batch of all the forecasts. Under 32 MB, the allocator reuses memory and needs no fresh pages.
 BATCH_BYTES = 24 * 2**20
@@ -24,18 +26,20 @@ KEPT_BYTES = 512 * 2**20
 
 @dataclass(frozen=True)
 class Normals:
-    """A climatology, and its frames for the plan's valid times and for its starts."""
+    """A climatology, and its frames for the schedule's valid times and for its starts."""
 
-    field: Field
+    source: Source
     at_valid: np.ndarray
     at_start: np.ndarray | None
 
 
 @dataclass(frozen=True)
-class Sources:
-    truth: Field
-    forecasts: Mapping[str, Field]
-    plan: Plan
+class Aligned:
+    """Everything that is read in a run, on the same cells and in the same units."""
+
+    truth: Source
+    forecasts: Mapping[str, Source]
+    schedule: Schedule
     baselines: tuple[str, ...] = ()
     normals: Normals | None = None
     #: Subtract the climatology from every field.
@@ -45,60 +49,87 @@ class Sources:
 
 
 @dataclass
-class Batch:
+class Portion:
+    """Some starts and leads of every model, on the device."""
+
     starts: slice
     leads: slice
-    #: (start, lead, member, channel, height, width), by model.
+    #: (start, lead, member, channel, *cells), by model.
     forecasts: dict[str, Tensor]
-    #: (start, lead, channel, height, width), as the next two are, which may have axes of length 1.
+    #: (start, lead, channel, *cells), as the next two are, which may have axes of length 1.
     target: Tensor
-    mask: Tensor | None
-    climatology: Tensor | None
+    mask: Tensor | None = None
+    climatology: Tensor | None = None
+    #: (start, member), True for the members that exist, for each model that lacks some.
+    members: dict[str, np.ndarray] = field(default_factory=dict)
     #: How many cells there are in "all", and how many each cause leaves out.
     cells: Counter[str] = field(default_factory=Counter)
 
 
-class Reader:
-    """Reads tables of frames in turn, and each frame once however often they name it."""
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """A copy from pinned memory does not wait for the GPU, and torch holds that memory until the copy is done."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
-    def __init__(self, source: Field, tables: Iterable[np.ndarray]) -> None:
-        self._source, self._kept = source, dict[int, np.ndarray]()
+
+@dataclass(frozen=True)
+class _Table:
+    """Distinct frames, and the place among them of each start's own frame, if any, and then of each lead's."""
+
+    values: Tensor
+    #: True on missing cells, on the host and without the member axis.
+    gaps: np.ndarray
+    places: np.ndarray
+
+    def arranged(self, columns: slice) -> Tensor:
+        """`values[places]`, as a view where the places advance evenly, as they do for overlapping starts."""
+        places, frames = self.places[:, columns], self.values.contiguous()
+        first = int(places[0, 0])
+        down, across = (int(line[1]) - first if len(line) > 1 else 0 for line in (places[:, 0], places[0]))
+        rows, leads = np.arange(len(places))[:, None], np.arange(places.shape[1])
+        if min(down, across) < 0 or not np.array_equal(places, first + down * rows + across * leads):
+            return frames[to_device(np.ascontiguousarray(places), frames.device)]
+        size = frames[0].numel()
+        strides = (down * size, across * size, *frames.stride()[1:])
+        return frames.as_strided((*places.shape, *frames.shape[1:]), strides, frames.storage_offset() + first * size)
+
+
+class _Shelf:
+    """Reads tables of frames in turn, and keeps each frame on the device until its last use."""
+
+    def __init__(self, source: Source, tables: Iterable[np.ndarray], device: torch.device, check: Check | None) -> None:
+        self._source, self._device, self._check = source, device, check
+        self._kept: dict[int, tuple[Tensor, np.ndarray]] = {}
         self._uses = np.zeros(source.first_frames[-1], np.int64)
         for table in tables:
             np.add.at(self._uses, table[table != ABSENT], 1)
 
-    def read(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct frames of the next table, and the place of each entry among them."""
-        present = table[table != ABSENT]
-        np.subtract.at(self._uses, present, 1)
-        # An absent frame is masked, so any other will do in its place.
-        wanted = np.where(table == ABSENT, present[-1], table)
+    def read(self, table: np.ndarray) -> _Table:
+        np.subtract.at(self._uses, table[table != ABSENT], 1)
+        wanted = _filled(table)
         frames, places = np.unique(wanted, return_inverse=True)
         if len(frames) == wanted.size:
             frames, places = wanted.ravel(), np.arange(wanted.size).reshape(wanted.shape)
-        new = np.array([frame for frame in frames if frame not in self._kept])
-        values = self._source.read(new) if len(new) else np.empty(0)
-        fresh = dict(zip(new.tolist(), values, strict=True))
-        if len(new) < len(frames):
-            values = np.stack([fresh[frame] if frame in fresh else self._kept[frame] for frame in frames.tolist()])
-        self._kept = {frame: one for frame, one in self._kept.items() if self._uses[frame] > 0}
-        for frame, one in fresh.items():
-            if self._uses[frame] > 0 and (len(self._kept) + 1) * one.nbytes <= KEPT_BYTES:
-                self._kept[frame] = one.copy()
-        return values, places
+        held = dict(self._kept)
+        self._kept = {frame: one for frame, one in held.items() if self._uses[frame] > 0}
+        if len(new := frames[~np.isin(frames, list(held))]):
+            read = self._source.read(new)
+            if self._check:
+                self._check(new, read)
+            values, gaps = to_device(read, self._device), np.isnan(read[:, 0])
+            room = KEPT_BYTES // read[0].nbytes - len(self._kept)
+            for place in np.flatnonzero(self._uses[new] > 0)[: max(room, 0)]:
+                self._kept[int(new[place])] = values[place].clone(), gaps[place].copy()
+            if len(new) == len(frames):
+                return _Table(values, gaps, places)
+            held |= zip(new.tolist(), zip(values, gaps, strict=True), strict=True)
+        parts, holes = zip(*(held[frame] for frame in frames.tolist()), strict=True)
+        return _Table(torch.stack(parts), np.stack(holes), places)
 
 
-def _arranged(values: np.ndarray, places: np.ndarray) -> Tensor:
-    """`values[places]`, as a view where the places advance evenly, as they do for overlapping starts."""
-    frames = torch.from_numpy(values).contiguous()
-    first = int(places[0, 0])
-    down, across = (int(line[1]) - first if len(line) > 1 else 0 for line in (places[:, 0], places[0]))
-    rows, columns = np.arange(len(places))[:, None], np.arange(places.shape[1])
-    if min(down, across) < 0 or not np.array_equal(places, first + down * rows + across * columns):
-        return torch.from_numpy(values[places])
-    size = frames[0].numel()
-    strides = (down * size, across * size, *frames.stride()[1:])
-    return frames.as_strided((*places.shape, *frames.shape[1:]), strides, frames.storage_offset() + first * size)
+def _filled(table: np.ndarray) -> np.ndarray:
+    """An absent frame is masked, so another of its start will do in its place."""
+    return np.where(table == ABSENT, table.max(1, keepdims=True), table)
 
 
 def _pieces(items: range, size: int) -> list[slice]:
@@ -106,97 +137,128 @@ def _pieces(items: range, size: int) -> list[slice]:
 
 
 class Stream:
-    """The batches of some of the plan's starts.
+    """The portions of some of the schedule's starts.
 
     Args:
-        allowed: (H, W), the cells that the masks keep. It serves only to count the cells that are left out.
-        whole_samples: Never cut a start's leads over several batches.
+        allowed: The cells that the masks keep. It serves only to count the cells that are left out.
+        whole_samples: Never cut a start's leads over several portions.
+        check: Called with the truth's frames and their values, as they are read.
     """
 
-    def __init__(self, sources: Sources, starts: range, allowed: np.ndarray | None, whole_samples: bool) -> None:
-        self._sources, self._allowed, plan = sources, allowed, sources.plan
-        leads = len(plan.leads)
-        fields = list(sources.forecasts.values()) or [sources.truth]
-        frames = max(BATCH_BYTES // sum(one.frame_bytes for one in fields), 1)
+    def __init__(
+        self,
+        aligned: Aligned,
+        starts: range,
+        device: torch.device,
+        allowed: np.ndarray | None = None,
+        whole_samples: bool = False,
+        check: Check | None = None,
+    ) -> None:
+        self._aligned, self._device, self._allowed, schedule = aligned, device, allowed, aligned.schedule
+        leads = len(schedule.leads)
+        sources = list(aligned.forecasts.values()) or [aligned.truth]
+        frames = max(BATCH_BYTES // sum(one.frame_bytes for one in sources), 1)
         # A few times the usual size is better than leads in pieces, which cannot share the truth between starts.
         lead_step = leads if whole_samples or leads <= 8 * frames else frames
-        step = max(frames // leads, 1)
-        cuts = itertools.product(_pieces(starts, step), _pieces(range(leads), lead_step))
-        self._cuts = [cut for cut in cuts if (plan.truth[cut] != ABSENT).any()]
-        self._truth = self._reader(sources.truth, plan.truth, plan.initial)
-        if normals := sources.normals:
-            self._normals = self._reader(normals.field, normals.at_valid, normals.at_start)
+        cuts = itertools.product(_pieces(starts, max(frames // leads, 1)), _pieces(range(leads), lead_step))
+        self.cuts = [cut for cut in cuts if (schedule.truth[cut] != ABSENT).any()]
+        self._lacks_everywhere = lru_cache(maxsize=len(sources))(self._members_lacking)
+        tables = (_with_start(schedule.truth, schedule.initial, *cut) for cut in self.cuts)
+        self._truth = _Shelf(aligned.truth, tables, device, check)
+        if normals := aligned.normals:
+            tables = (_with_start(normals.at_valid, normals.at_start, *cut) for cut in self.cuts)
+            self._normals = _Shelf(normals.source, tables, device, None)
 
-    def _reader(self, source: Field, table: np.ndarray, initial: np.ndarray | None) -> Reader:
-        return Reader(source, (self._with_start(table, initial, *cut) for cut in self._cuts))
+    def __iter__(self) -> Iterator[Portion]:
+        return itertools.starmap(self._portion, self.cuts)
 
-    @staticmethod
-    def _with_start(table: np.ndarray, initial: np.ndarray | None, starts: slice, leads: slice) -> np.ndarray:
-        """Part of a table, after a column for the start if persistence needs it."""
-        part = table[starts, leads]
-        return part if initial is None else np.column_stack([initial[starts], part])
-
-    def __iter__(self) -> Iterator[Batch]:
-        return itertools.starmap(self._batch, self._cuts)
-
-    def _batch(self, starts: slice, leads: slice) -> Batch:
-        sources, plan = self._sources, self._sources.plan
-        present = plan.truth[starts, leads] != ABSENT
-        count = present.shape[1]
-        observed, places = self._truth.read(self._with_start(plan.truth, plan.initial, starts, leads))
-        target = _arranged(observed, places[:, -count:])
-        forecasts = {}
-        for name, source in sources.forecasts.items():
-            table = plan.forecasts[name][starts, leads]
-            values = source.read(np.where(table == ABSENT, table.max(), table).ravel())
-            forecasts[name] = torch.from_numpy(values).unflatten(0, table.shape)
-        if plan.initial is not None:
-            forecasts["persistence"] = _arranged(observed, places[:, :1])
-        normal = None
-        if normals := sources.normals:
-            values, spots = self._normals.read(self._with_start(normals.at_valid, normals.at_start, starts, leads))
-            normal = _arranged(values, spots[:, -count:])
-            if "climatology" in sources.baselines:
+    def _portion(self, starts: slice, leads: slice) -> Portion:
+        aligned, schedule = self._aligned, self._aligned.schedule
+        present = schedule.truth[starts, leads] != ABSENT
+        ahead, at_start = slice(-present.shape[1], None), slice(1)
+        observed = self._truth.read(_with_start(schedule.truth, schedule.initial, starts, leads))
+        target = observed.arranged(ahead)
+        portion = Portion(starts, leads, {}, target)
+        forecasts, gaps, gaps_of_models = portion.forecasts, dict[str, np.ndarray](), dict[str, np.ndarray]()
+        for name, source in aligned.forecasts.items():
+            table = _filled(schedule.forecasts[name][starts, leads])
+            values = source.read(table.ravel())
+            values = values.reshape(*table.shape, *values.shape[1:])
+            exists = self._existing_members(name, values, starts)
+            if not exists.all():
+                portion.members[name] = exists
+            if aligned.skip_missing:
+                gaps_of_models[name] = np.isnan(values).any(2, where=_expanded(exists[:, None], values.ndim))
+            forecasts[name] = to_device(values, self._device)
+        if schedule.initial is not None:
+            forecasts["persistence"] = observed.arranged(at_start)
+            gaps["persistence"] = observed.gaps[observed.places[:, at_start]]
+        if normals := aligned.normals:
+            usual = self._normals.read(_with_start(normals.at_valid, normals.at_start, starts, leads))
+            normal = usual.arranged(ahead)
+            portion.climatology = normal[:, :, 0]
+            if usual.gaps.any() and (aligned.as_anomalies or "climatology" in aligned.baselines):
+                gaps["climatology"] = usual.gaps[usual.places[:, ahead]]
+                if normals.at_start is not None:
+                    gaps["persistence"] |= usual.gaps[usual.places[:, at_start]]
+            if "climatology" in aligned.baselines:
                 forecasts["climatology"] = normal
-            if sources.as_anomalies:
+            if aligned.as_anomalies:
                 target = target - normal
                 for name, forecast in forecasts.items():
-                    forecasts[name] = forecast - (_arranged(values, spots[:, :1]) if name == "persistence" else normal)
-        batch = Batch(starts, leads, forecasts, target[:, :, 0], None, None if normal is None else normal[:, :, 0])
-        self._choose_cells(batch, present, observed[:, 0], places[:, -count:])
+                    forecasts[name] = forecast - (usual.arranged(at_start) if name == "persistence" else normal)
+        portion.target = target[:, :, 0]
         for name, forecast in forecasts.items():
             forecasts[name] = forecast.expand(*target.shape[:2], -1, *target.shape[3:])
-        return batch
+        self._choose_cells(portion, present, observed.gaps, observed.places[:, ahead], gaps | gaps_of_models)
+        return portion
 
-    def _choose_cells(self, batch: Batch, present: np.ndarray, frames: np.ndarray, places: np.ndarray) -> None:
+    def _existing_members(self, name: str, values: np.ndarray, starts: slice) -> np.ndarray:
+        """A member that is missing at every lead of a start is absent. If all are, the forecast is broken."""
+        lacking = np.zeros((len(values), values.shape[2]), bool)
+        if values.shape[2] > 1:
+            for start, member in np.argwhere(np.isnan(values[:, 0]).reshape(*lacking.shape, -1).all(-1)):
+                lacking[start, member] = np.isnan(values[start, :, member]).all()
+            if lacking.any() and values.shape[1] < len(self._aligned.schedule.leads):
+                lacking &= self._lacks_everywhere(name, starts.start)
+        return ~lacking | lacking.all(1, keepdims=True)
+
+    def _members_lacking(self, name: str, start: int) -> np.ndarray:
+        source, frames = self._aligned.forecasts[name], self._aligned.schedule.forecasts[name][start]
+        each = (np.isnan(source.read(frame[None])).reshape(source.members, -1) for frame in frames[frames != ABSENT])
+        return np.all([gaps.all(1) for gaps in each], axis=0)
+
+    def _choose_cells(
+        self, portion: Portion, present: np.ndarray, unseen: np.ndarray, places: np.ndarray, gaps: dict[str, np.ndarray]
+    ) -> None:
         """Mask what any model may not be scored on, and count the cells that are left out."""
-        sources = self._sources
-        known = ~np.isnan(frames)
-        if self._allowed is not None:
-            known &= self._allowed
-        size = known[0].size
+        known = ~unseen if self._allowed is None else ~unseen & self._allowed
+        size, frames = known[0].size, int(present.sum())
         allowed = size if self._allowed is None else int(self._allowed.sum()) * known.shape[1]
         seen = int(np.array([np.count_nonzero(frame) for frame in known])[places[present]].sum())
-        batch.cells["all"] = size * int(present.sum())
-        batch.cells["masked"] = (size - allowed) * int(present.sum())
-        batch.cells["not observed"] = allowed * int(present.sum()) - seen
-        mask = None if present.all() else present[..., None, None, None]
-        needed = {f"missing in {name}": batch.forecasts[name] for name in sources.baselines}
-        if sources.as_anomalies and batch.climatology is not None:
-            needed["missing in climatology"] = batch.climatology[:, :, None]
-        if sources.skip_missing:
-            needed |= {f"missing in {name}": batch.forecasts[name] for name in sources.forecasts}
-        for cause, values in needed.items():
-            gaps = np.isnan(values.numpy()).any(2)
-            if gaps.any() and (lost := self._count_lost(gaps if mask is None else gaps & mask, known, places)):
-                batch.cells[cause] = lost
-                mask = ~gaps if mask is None else mask & ~gaps
-        batch.mask = None if mask is None else torch.from_numpy(mask)
+        portion.cells.update({"all": size * frames, "masked": (size - allowed) * frames})
+        portion.cells["not observed"] = allowed * frames - seen
+        mask = None if present.all() else _expanded(present, known.ndim + 1)
+        for name, holes in gaps.items():
+            if holes.any():
+                losses = np.broadcast_to(holes if mask is None else holes & mask, (*places.shape, *known.shape[1:]))
+                lost = sum(
+                    int(np.count_nonzero(losses[entry] & known[place])) for entry, place in np.ndenumerate(places)
+                )
+                if lost:
+                    portion.cells[f"missing in {name}"] = lost
+                    mask = ~holes if mask is None else mask & ~holes
+        portion.mask = None if mask is None else to_device(mask, self._device)
 
-    @staticmethod
-    def _count_lost(gaps: np.ndarray, known: np.ndarray, places: np.ndarray) -> int:
-        gaps = np.broadcast_to(gaps, (*places.shape, *known.shape[1:]))
-        return sum(int(np.count_nonzero(gaps[entry] & known[place])) for entry, place in np.ndenumerate(places))
+
+def _expanded(values: np.ndarray, axes: int) -> np.ndarray:
+    return values.reshape(values.shape + (1,) * (axes - values.ndim))
+
+
+def _with_start(table: np.ndarray, initial: np.ndarray | None, starts: slice, leads: slice) -> np.ndarray:
+    """Part of a table, after a column for the start if persistence needs it."""
+    part = table[starts, leads]
+    return part if initial is None else np.column_stack([initial[starts], part])
 
 
 def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from stfmetrics.cli.output import Run, load_run
 from stfmetrics.core.settings import require_same
 from stfmetrics.files.location import natural_order
 from stfmetrics.results.combine import merge
+from stfmetrics.scoring.identity import are_same
+from stfmetrics.scoring.run import Run, load_run
 
 
 def merge_runs(folders: Sequence[Path], partial: bool) -> Run:
@@ -28,6 +30,8 @@ def merge_runs(folders: Sequence[Path], partial: bool) -> Run:
                 "Leave out one of the folders, or give each job its own --shard I/N."
             )
         owners |= dict.fromkeys(run.starts, folder)
+    described = [(folder, run) for folder, run in zip(folders, runs, strict=True) if run.options is not None]
+    inputs = _require_same_work(described)
     plans = {name: count for run in runs for name, count in run.plans.items()}
     if first.block and len(plans) > 1:
         raise ValueError(
@@ -35,6 +39,8 @@ def merge_runs(folders: Sequence[Path], partial: bool) -> Run:
             "Give every job all the files, and split the starts with --shard I/N."
         )
     cautions = list(dict.fromkeys(text for run in runs for text in run.warnings))
+    if len(described) < len(runs):
+        cautions.append("A job from version 0.1 does not record its options and files, so those were not compared.")
     if (missing := sum(plans.values()) - len(owners)) > 0 and not partial:
         raise ValueError(
             f"{missing} of {sum(plans.values())} starts are in none of the folders, so a shard is missing. "
@@ -48,14 +54,42 @@ def merge_runs(folders: Sequence[Path], partial: bool) -> Run:
         first,
         results=results,
         facts={one: " | ".join(dict.fromkeys(run.facts[one] for run in runs if one in run.facts)) for one in headings},
-        warnings=cautions,
+        warnings=list(dict.fromkeys(cautions)),
         starts=sorted(owners, key=natural_order),
         plans=plans,
         absent_frames=sum(run.absent_frames for run in runs),
         cells=dict(sum((Counter(run.cells) for run in runs), Counter())),
+        options=described[0][1].options if described else None,
+        inputs=inputs,
     )
 
 
 def _settings(run: Run) -> dict[str, object]:
     own = {"units": run.units, "lead unit": run.lead_unit, "variable": run.variable, "--block": run.block}
     return own | {f"model {name}": result.settings for name, result in run.results.items()}
+
+
+def _require_same_work(runs: Sequence[tuple[Path, Run]]) -> dict[str, dict[str, Any]]:
+    """Refuse jobs whose options differ, or whose files do. It returns the files of them all."""
+    inputs: dict[str, dict[str, Any]] = {}
+    shards = [(folder, run) for folder, run in runs if run.is_shard]
+    for folder, run in runs:
+        ours, theirs = runs[0][1].options or {}, run.options or {}
+        for name in ours | theirs:
+            if ours.get(name) != theirs.get(name):
+                values = ["not given" if value in (None, []) else value for value in (ours.get(name), theirs.get(name))]
+                raise ValueError(
+                    f"{runs[0][0]} and {folder} differ in {name}: {values[0]} against {values[1]}. "
+                    "Give every job the same options."
+                )
+        for role, files in run.inputs.items():
+            for path, fingerprint in files.items():
+                if not are_same(inputs.setdefault(role, {}).setdefault(path, fingerprint), fingerprint):
+                    raise ValueError(f"{path} changed between {folder} and another job. Run the earlier one again.")
+            first = list(shards[0][1].inputs.get(role, {}).values()) if run.is_shard else list(files.values())
+            if len(first) != len(files) or not all(map(are_same, first, files.values())):
+                raise ValueError(
+                    f"{shards[0][0]} and {folder} are shards, and read different files for {role}. Shards need the "
+                    "very same files, and a copy of a large one must keep its time of change, as with `cp -p`."
+                )
+    return inputs

@@ -1,19 +1,22 @@
 """A finished run, and its folder: the report, and the state that `merge` reads."""
 
 import json
+import os
 import re
 import tempfile
 import uuid
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from stfmetrics.cli.terminal import show_facts, show_scores, show_warnings
+from filelock import FileLock
+
 from stfmetrics.report import write_report
 from stfmetrics.results.atomic import atomic_path
 from stfmetrics.results.result import Result, load
 
-_RECORD, _FORMAT = Path("state", "run.json"), 1
+_RECORD, _FORMAT = Path("state", "run.json"), 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,14 @@ class Run:
     absent_frames: int
     #: How many cells there are in "all", and how many each cause left out.
     cells: dict[str, int]
+    #: All that decides the numbers besides the results' settings and the inputs. None if an older version did not say.
+    options: dict[str, Any] | None
+    #: For each role, such as "the truth", each file's fingerprint by its path.
+    inputs: dict[str, dict[str, list[str | None]]]
+
+    @property
+    def is_shard(self) -> bool:
+        return len(self.starts) < sum(self.plans.values())
 
     def coverage(self) -> dict[str, str]:
         total, causes = self.cells["all"], {cause: count for cause, count in self.cells.items() if cause != "all"}
@@ -49,8 +60,9 @@ class Run:
         return lines
 
 
-def require_writable(out: Path) -> None:
+def require_writable(folder: str | os.PathLike[str]) -> None:
     """Fail before the scoring, and leave nothing behind."""
+    out = Path(folder)
     for library in ("jinja2", "matplotlib", "netCDF4", "safetensors"):
         import_module(library)
     existing = next(path for path in (out, *out.absolute().parents) if path.exists())
@@ -62,8 +74,15 @@ def require_writable(out: Path) -> None:
         ) from None
 
 
-def publish(run: Run, out: Path) -> None:
-    require_writable(out)
+def publish(run: Run, folder: str | os.PathLike[str]) -> None:
+    require_writable(out := Path(folder))
+    (out / _RECORD).parent.mkdir(parents=True, exist_ok=True)
+    # Runs that end together take turns, so that the folder holds all of one.
+    with FileLock(out / _RECORD.with_name("lock")):
+        _write(run, out)
+
+
+def _write(run: Run, out: Path) -> None:
     record = out / _RECORD
     # New state goes beside the old, and replacing the record switches from one to the other in a single step.
     token = uuid.uuid4().hex[:8]
@@ -86,10 +105,6 @@ def publish(run: Run, out: Path) -> None:
     for path in record.parent.glob(f"[0-9]*-*.{'[0-9a-f]' * len(token)}.safetensors"):
         if path.name not in files.values():
             path.unlink()
-    show_facts(run.coverage())
-    show_scores(run.results, run.units)
-    show_warnings(run.warnings)
-    show_facts({"Report": str(out / "report.html")})
 
 
 def load_run(folder: Path) -> Run:
@@ -98,12 +113,15 @@ def load_run(folder: Path) -> Run:
         raise ValueError(f"{folder} holds no finished run: {record} is missing. Give the --out folders of `score`.")
     try:
         fields = json.loads(record.read_bytes())
-        if (version := fields.pop("format")) != _FORMAT:
-            raise ValueError(f"its format is {version!r}, and this version reads {_FORMAT}")
+        if (version := fields.pop("format")) not in (1, _FORMAT):
+            raise ValueError(f"its format is {version!r}, and this version reads up to {_FORMAT}")
+        if version == 1:
+            fields |= {"options": None, "inputs": {}}
         results = {name: load(record.with_name(file)) for name, file in fields["results"].items()}
         run = Run(**fields | {"results": results})
         counts = [run.absent_frames, run.cells["all"], *run.cells.values(), *run.plans.values()]
-        texts = [run.starts[0], *run.starts, *run.warnings, *run.facts.values()]
+        texts: list[Any] = [run.starts[0], *run.starts, *run.warnings, *run.facts.values(), *(run.options or {}).keys()]
+        texts += [status for files in run.inputs.values() for status, _ in files.values()]
         if not all(isinstance(count, int) for count in counts) or not all(isinstance(text, str) for text in texts):
             raise ValueError(f"a value in {record.name} has the wrong type")
         return run

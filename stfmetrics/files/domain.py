@@ -1,0 +1,134 @@
+"""The cells and channels that are scored, and how each file's are brought onto them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stfmetrics.files.notes import Notes
+from stfmetrics.files.pairing import bounding_block, can_compare, pair_cells
+from stfmetrics.files.places import Places
+from stfmetrics.files.regridding import Method, Regridder, make_regridder
+
+
+@dataclass(frozen=True, eq=False)
+class Picker:
+    """Takes the scored channels and cells from one file's."""
+
+    #: What to read along each axis of the cells.
+    window: Sequence[slice]
+    channels: slice | list[int]
+    #: Slices of the window, or flat positions in it.
+    cells: tuple[slice, ...] | np.ndarray = ()
+    regridder: Regridder | None = None
+
+    def pick(self, values: np.ndarray) -> np.ndarray:
+        """From (frame, member, channel, *window)."""
+        values = values[:, :, self.channels]
+        if isinstance(self.cells, tuple):
+            return values[(slice(None),) * 3 + self.cells]
+        return values.reshape(*values.shape[:3], -1).take(self.cells, -1)
+
+    def regrid(self, values: np.ndarray) -> np.ndarray:
+        if self.regridder is None:
+            return values
+        flat = self.regridder(values.reshape(int(np.prod(values.shape[:3])), -1))
+        return flat.reshape(*values.shape[:3], *flat.shape[1:])
+
+
+class Domain:
+    """The truth's cells that every forecast has. If only a forecast has coordinates, its cells stand for them."""
+
+    def __init__(self, truth: Places, forecasts: Sequence[Places], method: Method | None, notes: Notes) -> None:
+        self.reference = next((places for places in (truth, *forecasts) if places.is_labelled), truth)
+        self.channels = next((places.channels for places in (*forecasts, truth) if places.channels), None)
+        self._method, self._notes, self._links = method, notes, dict[Any, np.ndarray | Regridder]()
+        covered = np.ones(self.reference.shape, bool)
+        for places in forecasts:
+            link = self._link(places, may_regrid=True)
+            covered &= link.covered if isinstance(link, Regridder) else link >= 0
+        if not covered.any():
+            raise ValueError(f"No cell of {self.reference.stored.path} lies within every forecast. Check their places.")
+        self._crop = [np.flatnonzero(covered)] if self.reference.is_points else bounding_block(covered)
+        self.shape = tuple(map(len, self._crop))
+        #: The cells within the crop that every forecast reaches, if not all.
+        self.covered = None if self.cut(covered).all() else self.cut(covered)
+        if not covered.all():
+            whole, part = (" x ".join(map(str, shape)) for shape in (covered.shape, self.shape))
+            notes.facts["Cropped"] = f"from {whole} to {part}, of which every forecast has {covered.sum():,} cells"
+
+    @property
+    def fingerprint(self) -> str:
+        """Their shape and, roughly, their corners: the same for one grid in any year's files."""
+        rulers = [self.reference.ruler(axis) for axis in range(len(self.shape))]
+        ends = [ruler[kept[[0, -1]]] for ruler, kept in zip(rulers, self._crop, strict=True) if ruler is not None]
+        return " x ".join(map(str, self.shape)) + "".join(f", {first:.5g} to {last:.5g}" for first, last in ends)
+
+    def cut(self, values: Any) -> np.ndarray:
+        """A map of the reference's cells, cropped."""
+        return np.broadcast_to(values, self.reference.shape)[np.ix_(*self._crop)]
+
+    def _link(self, places: Places, may_regrid: bool) -> np.ndarray | Regridder:
+        if places.signature not in self._links:
+            link: Any = pair_cells(places, self.reference)
+            if link is None and not (may_regrid and self._method):
+                raise self._differs(places, may_regrid)
+            if link is None and self._method:
+                link = make_regridder(places, self.reference, self._method)
+                self._notes.facts[f"Cells of {places.stored.path}"] = f"regridded to the truth's, {self._method}"
+            elif self.reference.is_labelled and not can_compare(places, self.reference):
+                note = "paired by position, since they have no coordinates of the truth's kind"
+                self._notes.facts[f"Cells of {places.stored.path}"] = note
+            self._links[places.signature] = link
+        return self._links[places.signature]
+
+    def picker(self, places: Places, may_regrid: bool = False, all_channels: bool = False) -> Picker:
+        channels = slice(None) if all_channels else self._channel_index(places)
+        whole = [slice(None)] * len(places.dims)
+        if places.signature == self.reference.signature and self.shape == places.shape:
+            return Picker(whole, channels)
+        link = self._link(places, may_regrid)
+        needed = True if self.covered is None else self.covered
+        if (needed & ~self.cut(link.covered if isinstance(link, Regridder) else link >= 0)).any():
+            raise ValueError(f"{places.stored.path} covers only some of the cells that are scored. Give it them all.")
+        if isinstance(link, Regridder):
+            return Picker(whole, channels, regridder=link.cropped(self._crop))
+        index = self.cut(link)
+        along = np.unravel_index(np.where(index < 0, index.max(), index), places.shape)
+        window = [slice(int(part.min()), int(part.max()) + 1) for part in along]
+        sizes = [cut.stop - cut.start for cut in window]
+        within = np.ravel_multi_index([part - cut.start for part, cut in zip(along, window, strict=True)], sizes)
+        # Slices copy nothing, so use them for a block that is at most reversed.
+        for cells in _flips(len(sizes)) if tuple(sizes) == self.shape else ():
+            if np.array_equal(np.arange(within.size).reshape(sizes)[cells], within):
+                return Picker(window[: len(whole)], channels, cells)
+        return Picker(window[: len(whole)], channels, within)
+
+    def _channel_index(self, places: Places) -> slice | list[int]:
+        if self.channels is None or places.channels in (None, self.channels):
+            return slice(None)
+        own = places.channels or []
+        if absent := [label for label in self.channels if label not in own]:
+            raise ValueError(f"{places.stored.path} has no channel or level {absent[0]}, only {', '.join(own)}.")
+        return [own.index(label) for label in self.channels]
+
+    def _differs(self, places: Places, may_regrid: bool) -> ValueError:
+        pair = (places, self.reference)
+        how = "{} against {} cells".format(*(" x ".join(map(str, one.shape)) for one in pair))
+        if places.shape == self.reference.shape:
+            how = "their latitudes or longitudes are not the same"
+            for position, name in enumerate(places.rulers):
+                ours, theirs = places.ruler(position, self.reference), self.reference.ruler(position)
+                if ours is not None and theirs is not None and not np.allclose(np.sort(ours), np.sort(theirs)):
+                    spans = [f"{values.min():g} to {values.max():g}" for values in (ours, theirs)]
+                    how = f"{name} runs from {spans[0]} against {spans[1]}"
+        fix = "Pass --regrid nearest, linear or conservative." if may_regrid else "Give it the truth's cells."
+        if not can_compare(*pair):
+            unnamed = not all(one.stored.has_axis_names for one in pair)
+            fix = "Check --layout and --truth-layout." if unnamed else "Give both coordinates, to crop or --regrid by."
+        return ValueError(f"The grids of {places.stored.path} and {self.reference.stored.path} differ: {how}. {fix}")
+
+
+def _flips(axes: int) -> Iterable[tuple[slice, ...]]:
+    return (tuple(slice(None, None, 1 - 2 * flip) for flip in flips) for flips in np.ndindex((2,) * axes))

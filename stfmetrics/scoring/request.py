@@ -1,0 +1,154 @@
+"""What is to be scored, and how. The fields are the keywords of `stf.score`, and the options of the command."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from stfmetrics.files.axes import TimeMeaning
+from stfmetrics.files.decoding import RangePolicy
+from stfmetrics.files.regridding import Method
+from stfmetrics.files.starts import StartFrom
+from stfmetrics.files.timeline import Match, Timing
+
+_FILES, _TIME, _CELLS, _SCALE = "Reading the files", "Time", "Which cells count, and how", "Intervals and scale"
+# Jobs that merge may differ in these, or are compared in them by their inputs and their results' settings.
+_FREE_BETWEEN_JOBS = {"forecasts", "truth", "preset", "out", "settings", "period", "shard", "device"}
+_FREE_BETWEEN_JOBS |= {"mask", "weights", "regions", "climatology", "baseline"}
+
+
+def _option(text: str, panel: str | None = None, metavar: str | None = None, default: Any = None, **more: Any) -> Any:
+    """`typed` is what the command takes, where Python takes more than that."""
+    return field(default=default, metadata={"help": text, "panel": panel, "metavar": metavar, **more})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Request:
+    """Score forecast files against the truth, print the scores, and with --out write a report."""
+
+    forecasts: Any = ()
+    truth: Any
+    preset: Any = _option("The scores: see `stfmetrics list`. The default is basic.", None, "NAME", "basic", typed=str)
+    out: Path | None = _option("A folder for the scores and the report.", None, "DIR")
+    baseline: Any = _option(
+        "Also score persistence, or climatology. It may be repeated.", None, "NAME", typed=list[str] | None
+    )
+    settings: Mapping[str, Any] | None = None
+
+    layout: str | None = _option("The axes of files that do not name them, such as NHWT.", _FILES)
+    truth_layout: str | None = _option("The truth's axes, where they differ from --layout.", _FILES)
+    forecast_scale: Any = _option(
+        "The factor from the forecasts to the truth's units, such as 255 or 1/255.", _FILES, "X", typed=str | None
+    )
+    truth_units: str | None = _option("The truth's units, in place of what its file says.", _FILES)
+    missing_value: Any = _option(
+        "A stored number that means no data. It may be repeated.", _FILES, "X", typed=list[str] | None
+    )
+    valid_range: RangePolicy = _option(
+        "Values beyond a file's valid range are missing. `check` first makes sure that they are flags.",
+        _FILES,
+        default="check",
+    )
+    regrid: Method | None = _option("Take each forecast to the truth's grid or stations.", _FILES)
+
+    leads: int | None = _option("How many leads to score. A baseline alone needs it.", _TIME)
+    period: str | None = _option("Score only the starts between two dates.", _TIME, "FIRST/LAST")
+    start_from: StartFrom | None = _option("Where a forecast file without a start coordinate has its start.", _TIME)
+    clip: int | None = _option("Cut plain series into samples of this many steps.", _TIME)
+    context: int | None = _option("How many frames at the head of each of the truth's samples are inputs.", _TIME)
+    lead_unit: Literal["seconds", "minutes", "hours", "days", "weeks", "months", "years"] | None = _option(
+        "The unit of leads that are bare numbers.", _TIME
+    )
+    lead_offset: float | None = _option("Add this to the forecasts' leads, in their own unit.", _TIME, "N")
+    match: Match | None = _option("Pair valid times in the same day or month.", _TIME)
+    time_is: TimeMeaning | None = _option("What a `time` axis beside a lead axis holds.", _TIME)
+
+    mask: Any = _option("A map that is 1 where cells are scored.", _CELLS, "FILE", typed=str | None)
+    weights: Any = _option("`latitude`, or a file with a map of weights.", _CELLS, "FILE", typed=str | None)
+    regions: Any = _option("A map of region numbers, or named masks.", _CELLS, "FILE", typed=str | None)
+    climatology: Any = _option(
+        "Adds the anomaly correlation. With `enso`, it is subtracted.", _CELLS, "FILE", typed=str | None
+    )
+    group_by: Literal["month", "season", "hour"] | None = _option("Keep scores apart by the valid time.", _CELLS)
+    skip_missing: bool = _option("Leave out, for every model, the cells that any forecast lacks.", _CELLS, None, False)
+
+    bootstrap: int | None = _option("Replicates for intervals, such as 1000.", _SCALE)
+    block: int | None = _option("How many consecutive starts are resampled as one.", _SCALE)
+    shard: str | None = _option("Score share I of N of the starts, with I from 0, for `merge`.", _SCALE, "I/N")
+    device: Literal["cpu", "cuda"] | None = _option("By default, a GPU if there is one.", _SCALE)
+
+    def __post_init__(self) -> None:
+        for one in fields(self):
+            _require_kind(option_name(one.name), getattr(self, one.name), one.type)
+        if unknown := sorted(set(self.baselines) - {"persistence", "climatology"}):
+            raise ValueError(f"Unknown --baseline {unknown[0]!r}. Choose persistence or climatology.")
+        if not self.forecasts and not self.baselines:
+            raise ValueError("There is nothing to score. Give a forecast, or --baseline persistence with --leads N.")
+        if "climatology" in self.baselines and self.climatology is None:
+            raise ValueError("--baseline climatology needs --climatology FILE.")
+        if self.lead_offset is not None and not abs(self.lead_offset) < 1e9:
+            raise ValueError(f"--lead-offset must be a number such as 1 or -6, not {self.lead_offset}.")
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_listed(self.baseline)))
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(**{one.name: getattr(self, one.name) for one in fields(Timing)})
+
+    @property
+    def factor(self) -> float | None:
+        if self.forecast_scale is None:
+            return None
+        top, slash, bottom = str(self.forecast_scale).partition("/")
+        try:
+            factor = float(top) / (float(bottom) if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            factor = math.nan
+        if not math.isfinite(factor) or not factor:
+            raise ValueError(
+                f"--forecast-scale must be a number other than 0, such as 255 or 1/255, not {self.forecast_scale!r}."
+            )
+        return factor
+
+    @property
+    def missing_codes(self) -> tuple[float, ...]:
+        """Without `none`, which says that the files' own are all."""
+        try:
+            return tuple(sorted(float(code) for code in _listed(self.missing_value) if str(code).lower() != "none"))
+        except (ValueError, TypeError):
+            raise ValueError(
+                f"--missing-value must be a number such as -999, or none, not {self.missing_value}."
+            ) from None
+
+    @property
+    def shard_of(self) -> tuple[int, int]:
+        index, _, count = str(self.shard or "0/1").partition("/")
+        if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+            raise ValueError(f"--shard must be I/N with I from 0 to N - 1, such as 0/8, not {self.shard!r}.")
+        return int(index), int(count)
+
+    def record(self) -> dict[str, Any]:
+        """The options that jobs must share if they are to merge."""
+        given = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in _FREE_BETWEEN_JOBS}
+        given |= {"forecast_scale": self.factor, "missing_value": list(self.missing_codes)}
+        return {option_name(name): getattr(value, "item", lambda x=value: x)() for name, value in given.items()}
+
+
+def option_name(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _require_kind(option: str, value: Any, annotation: Any) -> None:
+    kind = annotation if get_origin(annotation) is Literal else (get_args(annotation) or [None])[0]
+    if value is not None and get_origin(kind) is Literal and value not in get_args(kind):
+        raise ValueError(f"Unknown {option} {value!r}. Choose from {', '.join(get_args(kind))}.")
+    if value is not None and kind is int and not (isinstance(value, numbers.Integral) and int(value) >= 1):
+        raise ValueError(f"{option} must be a whole number of at least 1, not {value!r}.")

@@ -1,0 +1,193 @@
+"""Streams the aligned inputs through one set of scores for each model."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+import torch
+
+from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.core.settings import keyword_defaults
+from stfmetrics.core.suite import Suite
+from stfmetrics.files.formats import Opener
+from stfmetrics.files.notes import Notes
+from stfmetrics.files.overlays import Overlays
+from stfmetrics.files.scaling import Possible, require_fraction
+from stfmetrics.files.schedule import ABSENT
+from stfmetrics.files.stream import Portion, Stream, read_ahead
+from stfmetrics.measure.arrays import as_tensor, digest
+from stfmetrics.metrics.correlation import AnomalyCorrelation
+from stfmetrics.metrics.ensemble import RankHistogram, Reliability
+from stfmetrics.results.result import Result
+from stfmetrics.scoring.assembly import Assembly, assemble
+from stfmetrics.scoring.identity import fingerprints
+from stfmetrics.scoring.keywords import group_table, require_consistent, score_keywords
+from stfmetrics.scoring.needs import Recipe, members_of
+from stfmetrics.scoring.request import Request
+from stfmetrics.scoring.run import Run, require_writable
+from stfmetrics.scoring.team import Team, share
+
+
+def score_request(request: Request, team: Team, notes: Notes | None = None) -> Run:
+    # netCDF locks an open file against writing, so every file is closed on the way out.
+    with ExitStack() as cleanup:
+        return _score(request, team, notes or Notes(), cleanup)
+
+
+def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Run:
+    recipe, shard, device = Recipe(request.preset, request.settings or {}), request.shard_of, _device(request.device)
+    require_consistent(request, recipe)
+    if request.out is not None and team.rank == 0:
+        require_writable(request.out)
+    opener = Opener(cleanup)
+    parts = assemble(request, recipe, opener, cleanup, notes)
+    aligned, schedule = parts.aligned, parts.aligned.schedule
+    options = score_keywords(request, recipe, parts, Overlays(opener, parts.domain), notes)
+    scorer = Scorer(recipe, options, parts, group_table(request.group_by, schedule), request.block)
+    allowed, check = _allowed_cells(recipe.chosen | options, parts.domain.shape), None
+    if "denormalize" not in recipe.chosen and request.valid_range != "ignore":
+        check = Possible(parts.scale, parts.preset_units, allowed)
+        for source in aligned.forecasts.values() if parts.preset_units == "1" and not request.factor else ():
+            require_fraction(source, allowed)
+    starts = share(range(len(schedule.starts)), *shard)
+    if not starts:
+        raise ValueError(f"--shard {request.shard} gets none of the {len(schedule.starts)} starts. Use fewer shards.")
+    whole = digest(repr(schedule.starts))
+    if len(set(team.gather(whole))) > 1:
+        raise ValueError("The ranks found different starts. Make sure that every node sees the same files.")
+    is_kept = request.out is not None and team.rank == 0
+    inputs = {role: fingerprints(source, opener) for role, source in parts.sources.items() if is_kept}
+    notes.announce(notes.facts | {"Device": f"{device.type}, {team.size} {'ranks' if team.size > 1 else 'rank'}"})
+
+    stream = Stream(aligned, share(starts, team.rank, team.size), device, allowed, scorer.needs_whole_samples, check)
+    cells: Counter[str] = Counter()
+    with closing(read_ahead(iter(stream))) as portions:
+        for _, portion in zip(notes.track(stream.cuts, "Scoring batches"), portions, strict=True):
+            team.stop_if_failed()
+            scorer.update(portion)
+            cells.update(portion.cells)
+    cells = sum(team.gather(cells), Counter())
+    if cells["all"] == cells.total() - cells["all"]:
+        raise ValueError("No cell is left to score. Check the truth's fill values and flags, --valid-range and --mask.")
+
+    results, cautions = scorer.results()
+    named = {role: one.sample for role, one in parts.sources.items() if one.sample.has_axis_names}
+    variables = {f"the variable of {role}": sample.name for role, sample in named.items()}
+    return Run(
+        results=results,
+        units=parts.scale.scored,
+        lead_unit=schedule.lead_unit,
+        variable=variables.get("the variable of the truth"),
+        facts=notes.facts,
+        warnings=notes.warnings + cautions,
+        starts=schedule.starts[starts.start : starts.stop],
+        plans={whole: len(schedule.starts)},
+        block=request.block,
+        absent_frames=int((schedule.truth[starts.start : starts.stop] == ABSENT).sum()),
+        cells=dict(cells),
+        options=request.record() | variables | {"the scored cells": parts.domain.fingerprint},
+        inputs=inputs,
+    )
+
+
+def _device(name: str | None) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("--device is cuda, but PyTorch finds no GPU. Pass --device cpu.")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if "LOCAL_RANK" in os.environ:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def _allowed_cells(options: Mapping[str, Any], shape: tuple[int, ...]) -> np.ndarray | None:
+    """True where neither mask excludes a cell."""
+    kept = []
+    for key, scored in (("mask", 1), ("land_mask", 0)):
+        if options.get(key) is not None:
+            kept.append(as_tensor(options[key], key).numpy() == scored)
+            if kept[-1].shape != shape:
+                raise ValueError(f"The scores' {key} has shape {kept[-1].shape}, and the scored cells have {shape}.")
+    return np.logical_and.reduce(kept) if kept else None
+
+
+class Scorer:
+    """One set of scores for each model, all fed the same starts and cells."""
+
+    def __init__(
+        self, recipe: Recipe, options: Mapping[str, Any], parts: Assembly, groups: np.ndarray | None, block: int | None
+    ) -> None:
+        aligned = parts.aligned
+        self._groups, self._block, self._leads = groups, block, len(aligned.schedule.leads)
+        self._has_acc = aligned.normals is not None and not aligned.as_anomalies
+        sizes = {name: one.members for name, one in aligned.forecasts.items()}
+        # A baseline is an ensemble of equal members, so that its rank histogram has the others' bins.
+        most = max(sizes.values(), default=1) if recipe.is_ensemble else 1
+        self._members = sizes | dict.fromkeys(aligned.baselines, most)
+        self._with_members = {name for name, size in self._members.items() if size > 1 or recipe.is_ensemble}
+        cells = "P" if parts.domain.reference.is_points else "HW"
+        self._scores = {
+            name: self._build(recipe, {**options, "layout": f"BT{'M' * (name in self._with_members)}C{cells}"})
+            for name in self._members
+        }
+        self._first = members_of(next(iter(self._scores.values())))
+        if len(set(sizes.values())) > 1:
+            self._require_any_size(f"The ensembles differ in size ({sizes})")
+
+    def _build(self, recipe: Recipe, options: Mapping[str, Any]) -> Suite | BaseDailyMetric:
+        scores = recipe.build(options)
+        members = list(members_of(scores).values())
+        if self._has_acc and not any(isinstance(member, AnomalyCorrelation) for member in members):
+            common = {key: x for key, x in members[0].given_options.items() if key in keyword_defaults(BaseDailyMetric)}
+            scores = scores if isinstance(scores, Suite) else Suite([scores])
+            scores.add_metrics({"acc": AnomalyCorrelation(**common)})
+        return scores
+
+    def _require_any_size(self, cause: str) -> None:
+        fixed = [key for key, member in self._first.items() if isinstance(member, RankHistogram | Reliability)]
+        if fixed:
+            others = ",".join(key for key in self._first if key not in (*fixed, "acc")) or "crps"
+            raise ValueError(
+                f"{cause}, and {' and '.join(fixed) or 'this score'} needs one size. "
+                f"Pass --set only={others} --set fair=true."
+            )
+
+    @property
+    def needs_whole_samples(self) -> bool:
+        statistics = [one for member in self._first.values() for one in member.sweep.keys]
+        return any(one.span > 1 or one.whole_samples for one in statistics)
+
+    def update(self, portion: Portion) -> None:
+        keywords: dict[str, Any] = {}
+        if portion.mask is not None:
+            keywords["mask"] = portion.mask
+        if self._has_acc:
+            keywords["climatology"] = portion.climatology
+        if portion.target.shape[1] < self._leads:
+            keywords["lead"] = portion.leads.start
+        if self._groups is not None:
+            keywords["group"] = self._groups[portion.starts, portion.leads]
+        if self._block is not None:
+            keywords["sample_id"] = np.arange(portion.starts.start, portion.starts.stop) // self._block
+        for name, scores in self._scores.items():
+            preds, own = portion.forecasts[name], dict[str, Any]()
+            if name in portion.members:
+                self._require_any_size(f"Some members of {name} are absent at some starts")
+                own["member_mask"] = portion.members[name]
+            preds = preds.expand(-1, -1, self._members[name], *preds.shape[3:])
+            scores.update(preds if name in self._with_members else preds[:, :, 0], portion.target, **keywords, **own)
+
+    def results(self) -> tuple[dict[str, Result], list[str]]:
+        """Each model's result over all ranks, and the warnings about them."""
+        results, cautions = {}, []
+        for name, scores in self._scores.items():
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                results[name] = scores.result()
+            for message in (str(warning.message) for warning in caught):
+                fix = " --skip-missing leaves out cells that a forecast lacks." if "NaN or infinite" in message else ""
+                cautions.append(f"{name}: {message}{fix}")
+        return results, cautions
