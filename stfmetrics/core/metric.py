@@ -141,7 +141,8 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         if not isinstance(regions, Mapping) or not regions:
             return {}
         # The snapshot in `given_options` serves, unless a subclass has made the regions itself.
-        masks = self.given_options["regions"] if id(regions) == self._given_regions_id else check.plain(regions)
+        is_given = id(regions) == self._given_regions_id and list(regions) == list(self.given_options["regions"])
+        masks = self.given_options["regions"] if is_given else check.plain(regions)
         return dict(zip(check.labels(list(regions), "regions") or (), masks.values(), strict=True))
 
     def score(self, sums: Any) -> Tensor:

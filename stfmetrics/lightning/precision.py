@@ -1,11 +1,12 @@
 """Finds the full values behind tensors that a precision plugin or FSDP has rounded to 16 bits."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
-from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 _NARROW = (torch.float16, torch.bfloat16)
@@ -27,25 +28,26 @@ class Originals:
 
     def __init__(self, trainer: Trainer) -> None:
         plugin = self._plugin = trainer.precision_plugin
-        # FSDP casts the step's arguments itself, to the dtype of its parameters.
+        if not isinstance(plugin.convert_input, _Recorder):
+            vars(plugin)["convert_input"] = _Recorder(plugin.convert_input)
+        # FSDP casts the step's arguments itself, after every hook, to the dtype of its parameters.
         sharded = getattr(trainer.strategy, "mixed_precision_config", None)
-        casts = [plugin.convert_input(torch.zeros((), dtype=torch.float32, device="cpu")).dtype]
-        casts += [sharded.param_dtype] if sharded is not None and sharded.cast_root_forward_inputs else []
+        self._late_cast = sharded.param_dtype if sharded is not None and sharded.cast_root_forward_inputs else None
         #: What the batch is rounded to, if it is.
-        self.narrow = next((dtype for dtype in casts if dtype in _NARROW), None)
+        self.narrow: torch.dtype | None = None
         self._tensors: list[Tensor] = []
         #: By the address of its cast on the device.
         self._sources: dict[int, Tensor] = {}
-        if self.narrow is not None and not isinstance(plugin.convert_input, _Recorder):
-            vars(plugin)["convert_input"] = _Recorder(plugin.convert_input)
 
     def close(self) -> None:
         if isinstance(recorder := self._plugin.convert_input, _Recorder):
             vars(self._plugin)["convert_input"] = recorder.convert
 
     def start_batch(self, on_device: Any) -> None:
+        loaded, moved = (list(_floats(x)) for x in (getattr(self._plugin.convert_input, "batch", None), on_device))
+        casts = Counter(values.dtype for values in moved) - Counter(values.dtype for values in loaded)
+        self.narrow = next((dtype for dtype in (*casts, self._late_cast) if dtype in _NARROW), None)
         if self.narrow is not None:
-            loaded, moved = map(_floats, (getattr(self._plugin.convert_input, "batch", None), on_device))
             self._tensors = loaded + [values for values in moved if values.dtype not in _NARROW]
             self._sources = dict(zip(map(_address, moved), loaded, strict=True)) if len(moved) == len(loaded) else {}
 
@@ -81,12 +83,13 @@ def _same(first: Tensor, second: Tensor) -> bool:
     return bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
-def _floats(batch: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-
-    def keep(values: Tensor) -> Tensor:
-        found.append(values)
-        return values
-
-    apply_to_collection(batch, Tensor, keep, allow_frozen=True)
-    return [values for values in found if values.is_floating_point() and values.layout == torch.strided]
+def _floats(batch: Any) -> Iterator[Tensor]:
+    """In the containers that Lightning's casts look into."""
+    if isinstance(batch, Tensor):
+        if batch.is_floating_point() and batch.layout == torch.strided:
+            yield batch
+    elif isinstance(batch, Mapping | list | tuple):
+        for item in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _floats(item)
+    elif is_dataclass(batch):
+        yield from _floats([getattr(batch, field.name, None) for field in fields(batch)])

@@ -69,7 +69,7 @@ class Extent:
         )
         estimate, tolerance = _effective_count(frames), min(3 * math.sqrt(2 / (len(frames) - 1)), 0.55)
         # Equal blocks, the usual case, can be counted exactly: every total is a multiple of their size.
-        most = frames[0] / torch.as_tensor(np.gcd.reduce(frames.round().long().numpy()))
+        most = frames[0] / torch.from_numpy(np.gcd.reduce(frames.round().long().numpy()))
         found = most.where((most / estimate).log() < tolerance, estimate)
         # Gaps and weights leave some blocks with less than their share.
         share = torch.ones_like(found)
