@@ -8,6 +8,7 @@ from functools import partial
 from unittest import mock
 
 import torch
+from stfmetrics.engine.kernel import Kernel
 from torch._dynamo.utils import counters
 from torch._inductor import config, metrics
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,7 +16,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks import comparisons
 from benchmarks.timing import in_mode, print_header, print_row, start
 from stfmetrics.engine import sweep
-from stfmetrics.engine.kernel import Kernel
 
 
 class Launches(TorchDispatchMode):

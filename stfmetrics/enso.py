@@ -92,7 +92,6 @@ class NinoMoments(Statistic, name="nino_moments"):
 
     grid: tuple[int, ...]
     months: int
-    pointwise = True
     series = ("target_index",)
 
     @property
@@ -101,9 +100,9 @@ class NinoMoments(Statistic, name="nino_moments"):
 
     def measure(self, frames: Frames) -> Measured:
         return {
-            "preds": frames.total(frames.preds.double(), zeroed=True),
-            "target": frames.total(frames.target.double(), zeroed=True),
-            "cells": frames.of_mask(exact_cells),
+            "preds": frames.total(frames.preds.double()),
+            "target": frames.total(frames.target.double()),
+            "cells": exact_cells(frames),
         }
 
     def per_frame(self, sums: Sums) -> Mapping[str, Tensor]:

@@ -51,13 +51,7 @@ class AccumulatorMixin(Metric):
         self,
         preds: Any,
         target: Any,
-        *,
-        mask: Any = None,
-        sample_weight: Any = None,
-        lead: int | None = None,
-        group: Any = None,
-        sample_id: Any = None,
-        **extra: Any,
+        **keywords: Any,
     ) -> None:
         """Add a batch of tensors or NumPy arrays, of any real dtype. NaN in `target` means not observed.
 
@@ -70,11 +64,12 @@ class AccumulatorMixin(Metric):
             group: Each sample's label in `groups`: (B,), or (B, T) to group by valid time. Where the labels are
                 names, a position does too.
             sample_id: (B,) integers, for `bootstrap=`. Samples that share an id are resampled together.
-            **extra: What a particular score takes, such as `climatology`.
+            member_mask: (B, M), True for the members that exist.
+
+        Some scores take further keywords, such as `climatology`.
         """
         self._require_free("update")
-        keywords = {"mask": mask, "sample_weight": sample_weight, "lead": lead, "group": group, "sample_id": sample_id}
-        self.note_batch(add_labelled_batch([self.sweep], self.tallies, preds, target, keywords | extra))
+        self.note_batch(add_labelled_batch([self.sweep], self.tallies, preds, target, keywords))
 
     def forward(self, preds: Any, target: Any, **keywords: Any) -> Tensor:
         """Add a batch as `update` does, and return that batch's own score."""

@@ -1,44 +1,27 @@
 """Which cells count and how much: masks, weights and regions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
+from stfmetrics.core.options import labels
 from stfmetrics.measure.arrays import Constant, as_tensor
-from stfmetrics.measure.regions import Regions
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The part of the choice of cells that is fixed at construction."""
-
-    allowed: Constant | None = None
-    weights: Constant | None = None
-    regions: Regions | None = None
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] = field(default=(), repr=False, compare=False)
-
-    def check(self, grid: tuple[int, int]) -> None:
-        for name, shape in self.shapes:
-            if shape != grid and not (name == "weights" and shape == (grid[0], 1)):
-                raise ValueError(
-                    f"`{name}` has shape {shape}, but the frames are {grid} (height, width). "
-                    "Give it the frames' grid, or correct `layout=`."
-                )
+from stfmetrics.measure.regions import Cells, Regions
 
 
 def grid_array(values: Any, name: str) -> Tensor:
-    """An (H, W) option, on the CPU."""
+    """An (H, W) option, on the CPU. A list of points is a grid of one row."""
     array = as_tensor(values, name).cpu()
-    if array.ndim != 2:
+    if array.ndim not in (1, 2):
         raise ValueError(f"`{name}` must have shape (height, width), not {tuple(array.shape)}.")
-    return array
+    return torch.atleast_2d(array)
 
 
 def grid_mask(values: Any, name: str) -> Tensor:
     mask = grid_array(values, name)
-    if not ((mask == 0) | (mask == 1)).all():
+    if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
         raise ValueError(f"`{name}` must hold only True and False (or 1 and 0). Compare first, as in `{name} > 0.5`.")
     return mask.bool()
 
@@ -79,8 +62,14 @@ class LandMaskMixin:
             if value is not None and name in self.refuses:
                 raise ValueError(f"{type(self).__name__} does not take `{name}`: {self.refuses[name]}.")
 
-    def choose_cells(self, land_mask: Any, mask: Any, weights: Any, regions: Any) -> Cells:
+    def choose_cells(self, land_mask: Any, mask: Any, weights: Any, regions: Any, points: bool) -> Cells:
         self.refuse(land_mask=land_mask, mask=mask, weights=weights, regions=regions)
+        given = {"land_mask": land_mask, "mask": mask, "weights": weights}
+        given |= {f"regions[{name!r}]": one for name, one in regions.items()} if isinstance(regions, Mapping) else {}
+        for name, values in given.items():
+            if values is not None and (found := as_tensor(values, name)).ndim != 2 - points:
+                wanted = "(points,)" if points else "(height, width)"
+                raise ValueError(f"`{name}` must have shape {wanted}, not {tuple(found.shape)}.")
         allowed = allowed_cells(land_mask, mask)
         shapes = {}
         if allowed is not None:
@@ -105,6 +94,6 @@ class LandMaskMixin:
         return Cells(
             allowed=None if allowed is None else Constant(allowed),
             weights=None if weights is None else Constant(weights / weights.max()),
-            regions=None if regions is None else Regions.of(regions),
+            regions=None if regions is None else Regions.of(labels(list(regions), "regions") or (), regions.values()),
             shapes=tuple(shapes.items()),
         )

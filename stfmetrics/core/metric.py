@@ -46,7 +46,8 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     A subclass passes its statistics to this constructor and writes `score`.
 
     Args:
-        layout: The axis order, from B (or N), T, C, H, W and, for an ensemble, M. Any may be absent.
+        layout: The axis order, from B (or N), T, C, H and W (or P, for points) and, for an ensemble, M.
+            Any may be absent.
         per_lead: With False, `compute()` returns `overall()`.
         leads: A count, or labels. By default the first update sets the count.
         per_channel: Keep channels apart.
@@ -59,6 +60,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         groups: A count, or a list of names or numbers. `update` then takes `group`.
         bootstrap: A number of replicates, for intervals. `update` then takes `sample_id`.
         seed: The seed of the bootstrap's draws.
+        members: With M in the layout, score the "mean" of the members, or "each" as a forecast of its own, and pool.
         **options: torchmetrics' own options.
     """
 
@@ -78,6 +80,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     given_options: dict[str, Any]
     _given_regions_id: int
     default_layout: ClassVar[str] = "BTCHW"
+    default_members: ClassVar[str] = "mean"
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         metric = super().__new__(cls)
@@ -102,6 +105,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         groups: Any = None,
         bootstrap: int | None = None,
         seed: int = 0,
+        members: str | None = None,
         **options: Any,
     ) -> None:
         if unknown := sorted(set(options) - _TORCHMETRICS_OPTIONS):
@@ -112,9 +116,10 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         if self.regions:
             # By name, so that states add up whatever the order of the dict.
             regions = {name: self.regions[name] for name in sorted(self.regions, key=str)}
+        axes = Layout.parse(self.default_layout if layout is None else layout)
         setup = Setup(
-            layout=Layout.parse(self.default_layout if layout is None else layout),
-            cells=self.choose_cells(land_mask, mask, weights, regions),
+            layout=axes,
+            cells=self.choose_cells(land_mask, mask, weights, regions, axes.has_points),
             leads=check.labels(leads, "leads", first=1),
             per_channel=check.flag(per_channel, "per_channel") or channels is not None,
             channels=check.labels(channels, "channels"),
@@ -122,7 +127,12 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             groups=check.labels(groups, "groups"),
             bootstrap=0 if bootstrap is None else check.count(bootstrap, "bootstrap", least=0),
             seed=check.count(seed, "seed", least=0),
+            members=self._choose_members(members, axes, statistics),
         )
+        if axes.has_points and any(statistic.needs_grid for statistic in statistics):
+            raise ValueError(
+                f"{type(self).__name__} does not take `layout` with P: it needs a grid, on which cells have neighbours."
+            )
         if any(statistic.uses_members for statistic in statistics) and not setup.layout.has_members:
             raise ValueError(f"{type(self).__name__} scores an ensemble, so `layout` needs an M axis, as in 'BMTCHW'.")
         known_axes = (setup.leads, setup.groups, setup.channels, regions)
@@ -136,6 +146,12 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         self.setup = setup
         self.statistic = statistics[0]
         self.per_lead = check.flag(per_lead, "per_lead")
+
+    def _choose_members(self, members: Any, layout: Layout, statistics: Iterable[Statistic]) -> str:
+        if members is not None and any(statistic.uses_members for statistic in statistics):
+            raise ValueError(f"{type(self).__name__} does not take `members`: it scores the ensemble as a whole.")
+        chosen = check.choice(self.default_members if members is None else members, "members", ["mean", "each"])
+        return chosen if layout.has_members else "mean"
 
     def _keep_regions(self, regions: Any) -> dict[Label, Any]:
         if not isinstance(regions, Mapping) or not regions:

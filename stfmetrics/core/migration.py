@@ -38,12 +38,30 @@ class Added(NamedTuple):
     peaks: tuple[str, ...] = ()
 
 
+def _table_from_margins(_: Any, old: Sums) -> Mapping[str, Tensor]:
+    misses, false_alarms = (old.observed - old.hits).clamp(min=0), (old.forecast - old.hits).clamp(min=0)
+    neither = (old.cells[..., None] - old.observed - false_alarms).clamp(min=0)
+    return {"hits": old.hits, "misses": misses, "false_alarms": false_alarms, "correct_negatives": neither}
+
+
+def _errors_from_votes(_: Any, old: Sums) -> Mapping[str, Tensor]:
+    cells, members = old.with_event + old.without_event, old.with_event.shape[-1] - 1
+    chance = torch.arange(members + 1, dtype=cells.dtype, device=cells.device) / members
+    return {
+        "squared": (old.without_event * chance**2 + old.with_event * (1 - chance) ** 2).sum(-1),
+        "sampling": (cells * chance * (1 - chance)).sum(-1) / max(members - 1, 1),
+        "cells": cells[..., 0, :].sum(-1),
+    }
+
+
 #: By the statistic's saved name.
 DERIVED: dict[str, Derived] = {
     # NaN stands for a count that was not kept.
     "coverage": Derived("coverage", lambda _, old: {**old.fields, "cells": torch.full_like(old.frames, math.nan)}),
+    "contingency": Derived("contingency", _table_from_margins),
+    "probability_errors": Derived("votes", _errors_from_votes),
 }
-ADDED: dict[str, Added] = {}
+ADDED: dict[str, Added] = {"extremes": Added(("cells",), ("preds_high", "preds_low", "target_high", "target_low"))}
 #: What an option was before it existed, or before its default changed. A result that needs it is built with it.
 FORMER_DEFAULTS: dict[str, Any] = {"members": "mean"}
 

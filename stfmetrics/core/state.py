@@ -3,45 +3,16 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from stfmetrics.measure.statistic import Statistic, Sums
+from stfmetrics.engine.adding import Account, Ledger
+from stfmetrics.engine.packing import Schema, pack, rebased
+from stfmetrics.measure.statistic import Statistic
 
 AXES = ("replicate", "lead", "group", "channel", "region")
 MOST_BYTES = 2 * 2**30
-
-
-def pack(sums: Iterable[Tensor], leading: int) -> Tensor:
-    """Join sums along one last axis, which takes the place of all their axes after the `leading` ones."""
-    parts = list(sums)
-    if all(part.ndim == leading for part in parts):
-        return torch.stack(parts, -1).double()
-    return torch.cat([part.reshape(*part.shape[:leading], -1) for part in parts], -1).double()
-
-
-@dataclass(frozen=True)
-class Schema:
-    """The names of packed sums with their own axes, and the names of the peaks."""
-
-    sums: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    peaks: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, sums: Mapping[str, Tensor], leading: int, peaks: tuple[str, ...]) -> "Schema":
-        return cls(tuple((name, tuple(values.shape[leading:])) for name, values in sums.items()), peaks)
-
-    @cached_property
-    def widths(self) -> list[int]:
-        return [math.prod(shape) for _, shape in self.sums]
-
-    def unpack(self, packed: Tensor) -> dict[str, Tensor]:
-        if all(not shape for _, shape in self.sums):
-            return {name: part for (name, _), part in zip(self.sums, packed.unbind(-1), strict=True)}
-        parts = zip(self.sums, packed.split_with_sizes(self.widths, -1), strict=True)
-        return {name: part.reshape(*packed.shape[:-1], *shape) for (name, shape), part in parts}
 
 
 def check_size(shape: Iterable[int]) -> None:
@@ -51,17 +22,6 @@ def check_size(shape: Iterable[int]) -> None:
         raise ValueError(
             f"The state would take {size / 2**30:.1f} GB ({axes}), over the limit of 2 GB. Use fewer of one of them."
         )
-
-
-def rebased(statistic: Statistic, schema: Schema, sums: Tensor, old: Tensor, new: Tensor) -> Tensor:
-    """Sums (..., channel, region, K) that were taken about `old` peaks (..., channel, P), about `new` ones."""
-    if type(statistic).rebase is Statistic.rebase:
-        return sums
-    # An unset peak is minus infinity, and its sums are 0.
-    shifts = (new - old).nan_to_num(0.0, 0.0, 0.0).unsqueeze(-2).unbind(-1)
-    fields = schema.unpack(sums)
-    changed = statistic.rebase(Sums(fields), Sums(dict(zip(schema.peaks, shifts, strict=True))))
-    return pack({**fields, **(changed or {})}.values(), sums.ndim - 1)
 
 
 @dataclass(eq=False)
@@ -74,6 +34,8 @@ class Tally:
     peaks: Tensor | None = None  # (channel, peak)
     members: int = 0  # or 0, where the member count does not matter
     faults: dict[str, Tensor] = field(default_factory=dict)
+    #: The engine's own. It holds the tensors of which the sums and peaks of this tally and some others are views.
+    ledger: Ledger | None = field(default=None, init=False, repr=False)
 
     def admit(self, shape: tuple[int, ...], members: int) -> None:
         """Raise unless sums of this shape can be added."""
@@ -112,6 +74,15 @@ class Tally:
             with torch.inference_mode(False):
                 self.sums = self.sums.clone()
         return self.sums
+
+    def move_into(self, account: Account, sums: Tensor, peaks: Tensor | None) -> None:
+        """Keep the state in these tensors from now on."""
+        held = self.arranged(account.schema)
+        for new, old in ((sums, held.sums), (peaks, held.peaks)):
+            if new is not None and old is not None:
+                new.copy_(old)
+        self.schema, self.members, self.sums, self.peaks = account.schema, account.members, sums, peaks
+        self.faults = {message: count.to(sums.device) for message, count in self.faults.items()}
 
     def arranged(self, schema: Schema) -> "Tally":
         """This tally with its sums and peaks in the order of `schema`, which must name the same ones."""
@@ -168,7 +139,7 @@ class Tally:
     def on(self, device: torch.device, *, copy: bool = False) -> "Tally":
         if self.sums is None or (self.sums.device == device and not copy):
             return self
-        peaks = None if self.peaks is None else self.peaks.to(device)
+        peaks = None if self.peaks is None else self.peaks.to(device, copy=copy)
         faults = {message: count.to(device) for message, count in self.faults.items()}
         return Tally(self.statistic, self.schema, self.sums.to(device, copy=copy), peaks, self.members, faults)
 

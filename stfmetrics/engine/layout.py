@@ -6,11 +6,13 @@ from typing import Any
 
 from torch import Tensor
 
-AXIS_NAMES = {"B": "batch", "T": "lead", "C": "channel", "M": "member", "H": "height", "W": "width"}
+AXIS_NAMES = {"B": "batch", "T": "lead", "C": "channel", "M": "member", "H": "height", "W": "width", "P": "point"}
 
 
 @lru_cache
 def _arrangement(axes: str) -> tuple[list[int], tuple[slice | None, ...]]:
+    # A list of points is a grid of one row.
+    axes = axes.replace("P", "W")
     wanted = "BTCMHW" if "M" in axes else "BTCHW"
     return [axes.index(axis) for axis in wanted if axis in axes], tuple(
         slice(None) if axis in axes else None for axis in wanted
@@ -27,17 +29,22 @@ class Layout:
     @classmethod
     def parse(cls, layout: Any) -> "Layout":
         axes = layout.replace("N", "B") if isinstance(layout, str) else ""
-        if not axes or set(axes) - set(AXIS_NAMES) or len(set(axes)) < len(axes) or ("H" in axes) != ("W" in axes):
+        known = set(axes) <= set(AXIS_NAMES) and 0 < len(set(axes)) == len(axes)
+        if not known or set(axes) & set("HWP") not in (set(), {"H", "W"}, {"P"}):
             legend = ", ".join(f"{letter} ({name})" for letter, name in AXIS_NAMES.items())
             raise ValueError(
                 f"`layout` {layout!r} is not valid. Name each axis once, as in 'BTCHW', from {legend}, "
-                "with both of H and W or neither."
+                "with both of H and W, or P, or none of them."
             )
         return cls(axes, axes.replace("M", ""))
 
     @property
     def has_members(self) -> bool:
         return self.preds != self.target
+
+    @property
+    def has_points(self) -> bool:
+        return "P" in self.preds
 
     def view(self, values: Tensor, name: str) -> Tensor:
         """View `preds`, or any array laid out like the target, in the standard order."""

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stfmetrics.core import options
-from stfmetrics.core.cells import Cells
 from stfmetrics.core.options import Labels
 from stfmetrics.engine.layout import Layout
-
-Scaling = tuple[tuple[float, float], ...]
-"""(mean, std) for each channel, or one pair for all."""
+from stfmetrics.measure.fields import Scaling
+from stfmetrics.measure.regions import Cells
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,8 @@ class Setup:
     groups: Labels | None
     bootstrap: int
     seed: int
+    #: How an ensemble meets a score of one forecast: by its "mean", or "each" member in turn.
+    members: str = "mean"
 
     def describe(self) -> dict[str, Any]:
         """The setup as plain values, for a result's settings. Arrays appear as their shape and hash."""

@@ -1,8 +1,9 @@
 """Users' arrays as tensors, and arrays that stay fixed for a metric's life."""
 
 import hashlib
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -33,14 +34,14 @@ def as_tensor(values: Any, name: str) -> Tensor:
 
 def send(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Move a tensor without waiting for an accelerator."""
-    # A pinned source is read later, by when its owner may have refilled it.
-    if values.is_cpu and device.type == "cuda" and values.is_pinned():
-        values = torch.empty_like(values, pin_memory=False).copy_(values)
+    if values.is_cpu and device.type == "cuda":
+        # A copy even of a pinned source, which is read later, by when its owner may have refilled it.
+        values = torch.empty_like(values, dtype=dtype, pin_memory=True).copy_(values)
     return values.to(device, dtype, non_blocking=device.type != "cpu")
 
 
-@lru_cache(maxsize=256)
-def numbers_on(values: tuple[float, ...], device: torch.device, dtype: torch.dtype = torch.float64) -> Tensor:
+@lru_cache(maxsize=4096)
+def numbers_on(values: float | tuple[float, ...], device: torch.device, dtype: torch.dtype = torch.float64) -> Tensor:
     """A few Python numbers as a tensor that is sent to the device only once. Never write to it."""
     return send(torch.tensor(values, dtype=dtype, device="cpu"), device)
 
@@ -56,18 +57,33 @@ class Constant:
     It is not a module buffer, because buffers are cast with the model and overwritten from rank 0.
     """
 
-    def __init__(self, values: Tensor) -> None:
-        exact = values.float() if values.dtype == torch.bfloat16 else values
-        self.values = exact.detach().to("cpu", copy=True).contiguous()
-        self.shape = tuple(values.shape)
-        self._label = f"array({' x '.join(map(str, self.shape))}, {digest(self.values.double().numpy().tobytes())})"
-        self._copies: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+    values: Tensor
+    shape: tuple[int, ...]
+    _copies: dict[tuple[torch.device, torch.dtype], Tensor]
+
+    def __new__(cls, values: Tensor) -> "Constant":
+        exact = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().contiguous()
+        # The members of a suite are all given the same masks, and keep one copy.
+        content = exact.dtype, exact.shape, hashlib.sha256(exact.numpy()).digest()
+        if (constant := _constants.get(content)) is None:
+            constant = super().__new__(cls)
+            constant.values, constant.shape, constant._copies = exact.clone(), tuple(exact.shape), {}
+            _constants[content] = constant
+        return constant
 
     def on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         """The values on a device. Never write to them."""
         if (device, dtype) not in self._copies:
             self._copies[device, dtype] = send(torch.asarray(self.values.numpy(), dtype=dtype, device="cpu"), device)
         return self._copies[device, dtype]
+
+    @cached_property
+    def _label(self) -> str:
+        """The same for equal values in any dtype. Saved results hold it, so it must never change."""
+        hashed = hashlib.sha256()
+        for part in self.values.flatten().split(2**16):
+            hashed.update(part.double().numpy())
+        return f"array({' x '.join(map(str, self.shape))}, {hashed.hexdigest()[:12]})"
 
     def __repr__(self) -> str:
         return self._label
@@ -83,3 +99,6 @@ class Constant:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+
+_constants: WeakValueDictionary[Any, Constant] = WeakValueDictionary()

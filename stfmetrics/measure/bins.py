@@ -31,12 +31,12 @@ class BinFinder:
 
     def __call__(self, values: Tensor) -> Tensor:
         """How many edges each finite value of an (N, H, W) map has reached."""
-        flat, limits = values.flatten(1), self._limits.on(values.device, values.dtype)
-        found = self._first.on(values.device, torch.int64).expand(len(flat), -1).gather(1, self._slot_of(flat))
+        flat, limits = values.flatten(), self._limits.on(values.device, values.dtype)
+        found = self._first.on(values.device, torch.int64).gather(0, self._slot_of(flat))
         for step in self._steps:
-            limit = limits[step - 1 :].expand(len(flat), -1).gather(1, found)
+            limit = limits[step - 1 :].gather(0, found)
             found.add_(as_index(indicator(torch.ge, flat, limit)), alpha=step)
-        return found.view(values.shape)
+        return found.view_as(values)
 
 
 bin_finder = lru_cache(maxsize=64)(BinFinder)

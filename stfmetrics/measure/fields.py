@@ -1,207 +1,237 @@
-"""A tile's forecast and truth in physical units, with the excluded cells found and emptied."""
+"""Some frames' forecast and truth in physical units, with the excluded cells found and emptied."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from itertools import islice
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
-from stfmetrics.core.cells import Cells
-from stfmetrics.engine.setup import Scaling
 from stfmetrics.measure.arrays import Constant, numbers_on
-from stfmetrics.measure.maps import indicator, product, stored
+from stfmetrics.measure.maps import Selection, added, indicator, product, stored
+from stfmetrics.measure.regions import Cells
 from stfmetrics.measure.thresholds import cutoff
 
-_EXACT_IN_FLOAT32 = {
-    torch.bool,
-    torch.uint8,
-    torch.int8,
-    torch.int16,
-    torch.uint16,
-    torch.float16,
-    torch.bfloat16,
-    torch.float32,
-}
-_FAR = torch.finfo(torch.float32).max
-
-
-def working_dtype(scaling: Scaling | None, *dtypes: torch.dtype) -> torch.dtype:
-    return torch.float32 if scaling is None and _EXACT_IN_FLOAT32.issuperset(dtypes) else torch.float64
+Scaling = tuple[tuple[float, float], ...]
+"""(mean, std) for each channel, or one pair for all."""
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How a kernel reads each of its tiles."""
+class FrameFormat:
+    """How the engine hands frames over."""
 
     cells: Cells
     scaling: Scaling | None
-    #: The dtypes in which the operands were given, and the one to work in.
+    #: The dtypes in which the inputs were given, and the one to work in.
     given: Mapping[str, torch.dtype]
     dtype: torch.dtype
-    leads: int
+    #: Use the forms that suit a compiler and an accelerator, and not those that suit eager code on a CPU.
+    plain: bool
     #: Both fields are known to be finite everywhere.
-    finite: bool
-    #: The arithmetic is being traced for the compiler.
-    fused: bool = False
-    #: What depends only on the fixed masks, and so serves every tile.
+    finite: bool = False
+    #: If not 0, frames that are this far apart share a histogram.
+    period: int = 0
+    #: What depends only on the fixed masks, and so serves all frames.
     kept: dict[Any, Any] = field(default_factory=dict)
+    #: The values that statistics compare with, around which a test of compiled code places its own.
+    landmarks: set[float] = field(default_factory=set)
 
 
 class Fields:
     """N single-channel frames. Maps have shape (N, H, W), and each is computed once, on first use."""
 
-    def __init__(self, operands: Mapping[str, Tensor], reading: Reading) -> None:
-        self._operands, self._reading = operands, reading
-        preds, target = operands["preds"], operands["target"]
+    def __init__(self, inputs: Mapping[str, Tensor], form: FrameFormat) -> None:
+        self._inputs, self._form = inputs, form
+        preds, target = inputs["preds"], inputs["target"]
         self.count, self.height, self.width = target.shape
         self.member_count = preds.shape[1] if preds.ndim == 4 else 1
-        self.device, self.dtype, self.fused = target.device, reading.dtype, reading.fused
+        self.device, self.dtype = target.device, form.dtype
+        self.plain = form.plain
+        self._emptied: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     @cached_property
     def preds(self) -> Tensor:
         """The forecast, or the ensemble mean, with 0 on excluded cells."""
-        return self.cleaned(self._first_member if self.member_count == 1 else self._first_member + self._mean_offset)
+        return self.masked(self._unmasked_preds)
 
     @cached_property
     def target(self) -> Tensor:
         """The truth, with 0 on excluded cells."""
-        return self.cleaned(self.unmasked_target)
+        return self.masked(self.unmasked_target)
 
     @cached_property
     def error(self) -> Tensor:
         """`preds - target`, with 0 on excluded cells."""
-        return self.cleaned(self._unmasked_error)
+        return self.masked(self._unmasked_error)
 
     def members(self) -> Iterator[Tensor]:
-        """Each member of the ensemble in turn, with 0 on excluded cells."""
-        return map(self.cleaned, self._unmasked_members())
+        """Each member in turn, with 0 on excluded cells. The truth stands in for a member that is absent."""
+        return map(self.masked, self._unmasked_members(self.unmasked_target))
+
+    @cached_property
+    def present_members(self) -> Tensor | int:
+        """How many members each frame has: a number, or (N, 1) float64."""
+        present = self._inputs.get("member_mask")
+        return self.member_count if present is None else present.sum((1, 2), dtype=torch.float64)
+
+    def for_each_cell(self, count: Tensor | int) -> Tensor | int:
+        """`present_members`, to use with maps."""
+        return count if isinstance(count, int) else count[..., None].to(self.dtype)
+
+    def over_members(self, maps: Iterable[Tensor]) -> Tensor:
+        """The sum of a finite map for each member, without those that are absent."""
+        present = self._inputs.get("member_mask")
+        return added(maps if present is None else map(torch.mul, maps, present.unbind(1)))
 
     @cached_property
     def unmasked_target(self) -> Tensor:
         """The truth with whatever the excluded cells hold, NaN included."""
-        return self._physical(self._operands["target"])
+        return self._physical(self._inputs["target"])
 
     @cached_property
-    def scored(self) -> Tensor | None:
-        """1 on scored cells and 0 elsewhere, of shape (N, H, W) or (1, H, W). None when every cell is scored."""
-        if self._reading.finite:
+    def scored(self) -> Selection | None:
+        """The cells that count. None when all do."""
+        if self._form.finite:
             return self._allowed
-        if self.fused:
-            return self._is_scored.to(self.dtype)
         size = self._unmasked_error.abs()
+        if self.plain:
+            return self.select(size < math.inf if self._allowed is None else (size < math.inf) & self._allowed.chosen)
         finite = torch.lt(size, math.inf, out=size)
-        return finite if self._allowed is None else finite.mul_(self._allowed)
+        return self.select(finite if self._allowed is None else finite.mul_(self._allowed.ones))
 
     @cached_property
     def scored_map(self) -> Tensor:
-        """`scored`, with ones in place of None."""
+        """1 on scored cells and 0 elsewhere, of shape (N, H, W) or (1, H, W)."""
         if self.scored is None:
             return torch.ones(1, self.height, self.width, dtype=self.dtype, device=self.device)
-        return self.scored
+        return self._noted(self.scored.ones)
+
+    @property
+    def broken(self) -> Tensor | None:
+        """1 on cells that are excluded only because a value is not finite. None if there are none."""
+        if self._form.finite:
+            return None
+        observed = indicator(torch.eq, self.unmasked_target, self.unmasked_target)
+        return (observed if self._allowed is None else observed * self._allowed.ones) - self.scored_map
 
     @cached_property
     def weights(self) -> Tensor | None:
         """The relative weight of each cell, whether scored or not. None when all are equal."""
-        fixed, given = self._reading.cells.weights, self._optional("weight")
+        fixed, given = self._form.cells.weights, self._optional("weight")
         # A weight of 0 excludes its cell, just as a mask does.
         return product(
             None if fixed is None else self.constant(fixed),
             None if given is None else given + indicator(torch.eq, given, 0),
         )
 
-    def event(self, values: Tensor, source: str, threshold: float, inclusive: bool = False) -> Tensor:
-        """1 where a cleaned field passes a threshold. `source` is "preds" or "target", whose dtype settles ties."""
-        limit = self.limit(source, threshold, inclusive)
-        events = indicator(torch.ge if inclusive else torch.gt, values, limit)
-        zero_is_no_event = isinstance(limit, float) and (limit > 1e-30 or (limit == 0 and not inclusive))
-        return events if zero_is_no_event else self.masked(events)
-
     def events(self, threshold: float, inclusive: bool = False) -> tuple[Tensor, Tensor]:
-        """The forecast's events and the truth's."""
+        """The forecast's events and the truth's, as 1 and 0."""
         forecast = self.event(self.preds, "preds", threshold, inclusive)
         return forecast, self.event(self.target, "target", threshold, inclusive)
 
+    def event(self, values: Tensor, source: str, threshold: float, inclusive: bool = False) -> Tensor:
+        """1 where a masked field passes a threshold. `source` is "preds" or "target", whose dtype settles ties."""
+        limit = self.limit(source, threshold, inclusive)
+        events = indicator(torch.ge if inclusive else torch.gt, values, limit)
+        zero_is_no_event = isinstance(limit, float) and (limit > 1e-30 or (limit == 0 and not inclusive))
+        return self._noted(events) if zero_is_no_event else self.masked(events)
+
     def limit(self, source: str, threshold: float, inclusive: bool = False) -> Tensor | float:
         """What to compare a field with, so that a stored value that stands for the threshold is a tie."""
-        dtype, scaling = self._reading.given[source], self._reading.scaling
+        self.note_landmarks(threshold)
+        dtype, scaling = self._form.given[source], self._form.scaling
         return self._by_channel([cutoff(threshold, inclusive, dtype, pair) for pair in scaling or [None]])
 
+    def note_landmarks(self, *values: float) -> None:
+        """Say which values matter to a statistic, so that its compiled code is tested on both sides of them."""
+        self._form.landmarks.update(values)
+
+    def select(self, chosen: Tensor) -> Selection:
+        """The cells that are True, or 1."""
+        return Selection(chosen > 0 if self.plain and chosen.is_floating_point() else chosen, self.dtype)
+
     def masked(self, values: Tensor) -> Tensor:
-        """A finite map with 0 on excluded cells."""
-        return values if self.scored is None else values * self.scored
+        """A map with 0 on excluded cells, whatever they held."""
+        if self.scored is None or self._emptied.get(id(values)) is values:
+            return values
+        return self._noted(self.scored.only(values))
+
+    @property
+    def _sources(self) -> dict[int, Tensor]:
+        return {id(self.preds): self._unmasked_preds, id(self.target): self.unmasked_target}
 
     def sunk(self, values: Tensor, sign: int = 1) -> Tensor:
-        """A map that is 0 on excluded cells, with those put below every other value, or with `sign=-1` above."""
-        if self.fused and not self._reading.finite:
-            return values.where(self._is_scored, -sign * _FAR)
-        return values if self.scored is None else values.sub(self._excluded, alpha=sign * _FAR)
-
-    def cleaned(self, values: Tensor) -> Tensor:
-        """An input with 0 on excluded cells, whatever they held."""
-        if self._reading.finite:
-            return self.masked(values)
-        # Compiled, `where` is one instruction, and `nan_to_num` is not vectorised.
-        if self.fused:
-            return values.where(self._is_scored, 0.0)
-        return values.nan_to_num(0.0, 0.0, 0.0).mul_(self.scored_map)
+        """A map with the excluded cells put below every other value, or with `sign=-1` above."""
+        if self.scored is None:
+            return values
+        # `where` needs no masking first, and the compiler would not see that.
+        return self.scored.sunk(self._sources.get(id(values), values) if self.plain else self.masked(values), sign)
 
     def constant(self, constant: Constant) -> Tensor:
         """An (H, W) setting as a (1, H, W) map."""
         return constant.on(self.device, self.dtype).expand(1, self.height, self.width)
 
     def field(self, name: str) -> Tensor:
-        """One of the statistic's `fields`. It is neither denormalised nor cleaned."""
-        return self._operands[name].to(self.dtype).expand(-1, self.height, self.width)
+        """One of the statistic's `fields`. It is neither denormalised nor masked."""
+        return self._inputs[name].to(self.dtype).expand(-1, self.height, self.width)
 
-    def _unmasked_members(self) -> Iterator[Tensor]:
-        preds = self._operands["preds"]
-        return map(self._physical, [preds] if preds.ndim == 3 else preds.unbind(1))
+    def _noted(self, emptied: Tensor) -> Tensor:
+        """Remember that a map is 0 on excluded cells, which saves masking it again."""
+        self._emptied[id(emptied)] = emptied
+        return emptied
+
+    def _unmasked_members(self, stand_in: Tensor) -> Iterator[Tensor]:
+        preds, present = self._inputs["preds"], self._inputs.get("member_mask")
+        members = map(self._physical, [preds] if preds.ndim == 3 else preds.unbind(1))
+        if present is None:
+            return members
+        return (member.where(there > 0, stand_in) for member, there in zip(members, present.unbind(1), strict=True))
 
     @cached_property
-    def _first_member(self) -> Tensor:
-        return next(self._unmasked_members())
+    def _one_member(self) -> Tensor:
+        members = self._unmasked_members(torch.full((), math.nan, dtype=self.dtype, device=self.device))
+        return stored(reduce(torch.fmax, members)) if "member_mask" in self._inputs else next(members)
 
     @cached_property
     def _mean_offset(self) -> Tensor:
-        """The ensemble mean less the first member. Equal members then give exactly their value, and kelvin is safe."""
-        offsets = (member - self._first_member for member in islice(self._unmasked_members(), 1, None))
-        return stored(reduce(Tensor.add_, offsets).mul_(1 / self.member_count))
+        """The ensemble mean less one member. Equal members then give exactly their value, and kelvin is safe."""
+        offsets = added(member - self._one_member for member in self._unmasked_members(self._one_member))
+        return stored(offsets / self.for_each_cell(self.present_members))
+
+    @cached_property
+    def _unmasked_preds(self) -> Tensor:
+        return self._one_member if self.member_count == 1 else self._one_member + self._mean_offset
 
     @cached_property
     def _unmasked_error(self) -> Tensor:
-        error = self._first_member - self.unmasked_target
-        return error if self.member_count == 1 else error.add_(self._mean_offset)
+        error = self._one_member - self.unmasked_target
+        return error if self.member_count == 1 else error + self._mean_offset
 
     @cached_property
-    def _allowed(self) -> Tensor | None:
-        fixed, weight = self._reading.cells.allowed, self._optional("weight")
-        masks = product(None if fixed is None else self.constant(fixed), self._optional("mask"))
-        return product(masks, None if weight is None else indicator(torch.gt, weight, 0))
-
-    @cached_property
-    def _is_scored(self) -> Tensor:
-        # Zero times infinity is NaN, and nothing is less than that.
-        return self._unmasked_error.abs() < (math.inf if self._allowed is None else self._allowed * math.inf)
-
-    @cached_property
-    def _excluded(self) -> Tensor:
-        return 1 - self.scored_map
+    def _allowed(self) -> Selection | None:
+        fixed, weight = self._form.cells.allowed, self._optional("weight")
+        given = product(self._optional("mask"), None if weight is None else indicator(torch.gt, weight, 0))
+        if fixed is None:
+            return None if given is None else self.select(given)
+        if given is None and not self.plain:
+            return self._form.kept.setdefault("allowed", self.select(self.constant(fixed)))
+        return self.select(self.constant(fixed) if given is None else self.constant(fixed) * given)
 
     def _optional(self, name: str) -> Tensor | None:
-        return self.field(name) if name in self._operands else None
+        return self.field(name) if name in self._inputs else None
 
     def _physical(self, values: Tensor) -> Tensor:
         values = values if values.dtype == self.dtype else values.to(self.dtype)
-        if self._reading.scaling is None:
+        if self._form.scaling is None:
             return values
-        mean, std = (self._by_channel(list(part)) for part in zip(*self._reading.scaling, strict=True))
+        mean, std = (self._by_channel(list(part)) for part in zip(*self._form.scaling, strict=True))
         return (values * std).add_(mean)
 
     def _by_channel(self, values: list[float]) -> Tensor | float:
-        if len(values) == 1:
-            return values[0]
-        return numbers_on(tuple(values), self.device)[self._operands["channel"]].view(-1, 1, 1)
+        if len(values) > 1:
+            return numbers_on(tuple(values), self.device)[self._inputs["channel"]].view(-1, 1, 1)
+        # As a tensor it is an input of compiled code, which then serves any other value.
+        return numbers_on(values[0], self.device, self.dtype) if self.plain else values[0]

@@ -1,14 +1,25 @@
-"""A tile of frames as a statistic sees it: its fields, and sums over the cells that count."""
+"""Frames as a statistic sees them. This is the one reducer: only its sums know masks, weights and regions."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from stfmetrics.measure.fields import Fields, Reading
-from stfmetrics.measure.maps import grid_moments, grid_sum, indicator, largest_divisor, product, runs, stored
+from stfmetrics.measure.fields import Fields, FrameFormat
+from stfmetrics.measure.maps import (
+    Selection,
+    grid_moments,
+    grid_sum,
+    indicator,
+    largest_divisor,
+    over_blocks,
+    product,
+    runs,
+    stored,
+)
 from stfmetrics.measure.statistic import Peak
 
 T = TypeVar("T")
@@ -16,131 +27,214 @@ T = TypeVar("T")
 _MOST_PARTS = 64
 
 
-class Frames(Fields):
-    """What `Statistic.measure` gets. Its sums honour the masks, the weights and the regions."""
+def shared(function: Callable[..., T]) -> Callable[..., T]:
+    """Compute a function of (frames, *settings) once for all the statistics that call it."""
 
-    def __init__(self, operands: Mapping[str, Tensor], reading: Reading) -> None:
-        super().__init__(operands, reading)
-        self._regions = reading.cells.regions
+    @wraps(function)
+    def once(frames: "Frames", *settings: Hashable) -> T:
+        if (function, settings) not in frames._shared:
+            frames._shared[function, settings] = function(frames, *settings)
+        return frames._shared[function, settings]
+
+    return once
+
+
+@dataclass
+class History:
+    """For `running_total`: where in their samples the frames lie, and the totals before and after them."""
+
+    all_leads: int = 1
+    leads: int = 1
+    seen: int = 0
+    before: list[Tensor] = field(default_factory=list)
+    after: list[Tensor] = field(default_factory=list)
+
+    def advance(self, leads: int) -> None:
+        """Go on to frames that are whole samples, or the next leads of one."""
+        self.before, self.after = self.after if self.seen % self.all_leads else [], []
+        self.leads, self.seen = leads, self.seen + leads
+
+
+class Frames(Fields):
+    """What `Statistic.measure` gets. Its sums have shape (N, region, ...), in float64."""
+
+    def __init__(self, inputs: Mapping[str, Tensor], form: FrameFormat, history: History) -> None:
+        super().__init__(inputs, form)
+        self._regions, self._history = form.cells.regions, history
         self._shared: dict[Hashable, Any] = {}
+
+    def total(self, values: Tensor) -> Tensor:
+        """The weighted sum of a map over scored cells."""
+        if values.shape[1:] != (self.height, self.width):
+            raise ValueError(
+                f"`frames.total` takes maps of shape (N, {self.height}, {self.width}), like the frames, and got "
+                f"{tuple(values.shape)}. Masks, weights and regions do not fit another grid."
+            )
+        return self.total_everywhere(self.masked(values if values.dtype == torch.float64 else values.to(self.dtype)))
+
+    def total_everywhere(self, values: Tensor, margin: int = 0) -> Tensor:
+        """The weighted sum of a map over all cells, scored or not. It may start `margin` cells into the grid."""
+        height, width = values.shape[1:]
+        if self.weights is not None:
+            values = values * self.weights[:, margin : margin + height, margin : margin + width]
+        if self._regions is not None and (height, width) != (self.height, self.width):
+            margins = (margin, self.width - width - margin, margin, self.height - height - margin)
+            values = stored(torch.nn.functional.pad(values, margins))
+        return self.count_of(values)
+
+    def count_of(self, values: Tensor | None) -> Tensor:
+        """The sum of a map over all cells, whatever their masks and weights. None stands for zeros."""
+        if values is None:
+            return torch.zeros_like(self.grid_cells).expand(self.count, -1)
+        sums = grid_sum(values) if self._regions is None else self._regions.by_owner(self._pieces(values).sum(-1))
+        return self._for_each_frame(sums)
 
     @cached_property
     def cells(self) -> Tensor:
-        """The summed weight of the scored cells, shape (N, region)."""
-        return self.of_mask(_cells)
+        """The summed weight of the scored cells."""
+        return self._for_each_frame(self.of_masks("cells", lambda: self.total(self.scored_map)[: self._distinct]))
 
     @property
-    def region_masks(self) -> Tensor | None:
-        """Shape (region, H, W), for sums that `total` cannot take."""
-        return self._regions.masks.on(self.device, self.dtype) if self._regions else None
-
-    def total(self, values: Tensor, *, zeroed: bool = False) -> Tensor:
-        """The weighted sum of a finite map over scored cells: (N, region), float64.
-
-        `zeroed=True` promises that the map is already 0 on excluded cells, which saves a pass.
-        """
-        weights = self.weights if zeroed else self._scored_weights
-        return self._sum_by_region(values if weights is None else values * weights)
-
-    def total_of_windows(self, values: Tensor, before: int) -> Tensor:
-        """`total` for a map that starts `before` cells into the grid, stops short of its end, and is already zeroed."""
-        height, width = values.shape[-2:]
+    def grid_cells(self) -> Tensor:
+        """How many cells there are, scored or not: (1, region)."""
         if self._regions is not None:
-            margins = (before, self.width - width - before, before, self.height - height - before)
-            return self.total(stored(torch.nn.functional.pad(stored(values), margins)), zeroed=True)
-        if self.weights is not None:
-            values = values * self.weights[:, before : before + height, before : before + width]
-        return self._for_each_frame(grid_sum(values))
+            return self._regions.sizes.on(self.device, torch.float64)
+        return torch.full((1, 1), self.height * self.width, dtype=torch.float64, device=self.device)
+
+    @property
+    def weight_everywhere(self) -> Tensor:
+        """The summed weight of all cells, scored or not."""
+        return self.grid_cells if self.weights is None else self.count_of(self.weights)
+
+    def table(self, threshold: float, inclusive: bool, pool: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The totals of the cells with an event in both fields, the truth alone, the forecast alone, and neither.
+
+        With `pool` above 1 they are of blocks of that side, each of which weighs as its scored cells do on average.
+        """
+        if pool == 1:
+            (forecast, observed), total = self.events(threshold, inclusive), self.total_everywhere
+        else:
+            compare, total = torch.ge if inclusive else torch.gt, lambda events: self._block_total(events, pool)
+            forecast, observed = (
+                indicator(compare, _block_maxima(self, name, pool), self.limit(name, threshold, inclusive))
+                for name in ("preds", "target")
+            )
+        both = forecast * observed
+        if self.weights is None:
+            hits = total(both)
+            misses, false_alarms = total(observed) - hits, total(forecast) - hits
+            cells = self.cells if pool == 1 else total(torch.ones_like(both))
+            return hits, misses, false_alarms, cells - hits - misses - false_alarms
+        # A difference of weighted sums would leave rounding where there must be an exact 0.
+        missed = observed - both
+        neither = (self.scored_map if pool == 1 else 1) - forecast - missed
+        return total(both), total(missed), total(forecast - both), total(neither)
 
     def moments(self, mass: Tensor) -> Tensor:
-        """The total of a map that is 0 on excluded cells, and its moments along rows and columns: (N, region, 3)."""
-        mass = mass if self.weights is None else mass * self.weights
+        """The `total` of a map, and its moments along rows and along columns: (N, region, 3)."""
+        mass = self.masked(mass) if self.weights is None else self.masked(mass) * self.weights
         return self._for_each_frame(
-            grid_moments(mass) if self._regions is None else self._regions.moments(mass, self.fused)
+            grid_moments(mass) if self._regions is None else self._regions.moments(self._pieces(mass))
         )
 
     def binned(self, index: Tensor, bins: int, values: Tensor | None = None) -> Tensor:
-        """The `total` in each bin that the int64 map `index` names: (N, region, bins).
-
-        It is of ones, or of `values`, which must be 0 on excluded cells.
-        """
-        weights = self._scored_weights if values is None else product(values, self.weights)
-        weights = torch.ones((), dtype=torch.float64, device=self.device) if weights is None else weights.double()
-        # Parts of a frame are counted apart, so that threads share the work and seldom meet in one bin.
-        parts = largest_divisor(self.height, min(self.height * self.width // (8 * bins), _MOST_PARTS))
-        counts = []
-        for region in [None] if self.region_masks is None else self.region_masks:
-            inside = (
-                (weights if region is None else weights * region).expand(index.shape).reshape(self.count, parts, -1)
+        """The `total` of `values`, or of ones, in each bin that the int64 map `index` names: (N, region, bins)."""
+        weights = product(self.scored_map if values is None else self.masked(values), self.weights)
+        assert weights is not None
+        weights, regions = weights.double().expand_as(index), 1
+        if self._regions is not None:
+            owners, regions = self._regions.owners.on(self.device, torch.int64), len(self._regions.names)
+            index, weights = self._regions.cut(index, self.plain) + bins * owners[:, None], self._pieces(weights)
+        if period := self._form.period:
+            index, weights = (
+                x.unflatten(0, (-1, period)).transpose(0, 1).flatten(1)[:, None] for x in (index, weights)
             )
-            by_part = inside.new_zeros(self.count, parts, bins).scatter_add_(2, index.reshape(inside.shape), inside)
-            counts.append(by_part if parts == 1 else by_part.sum(1, keepdim=True))
-        return counts[0] if len(counts) == 1 else torch.cat(counts, 1)
+        # Parts of a frame are counted apart, so that threads share the work and seldom meet in one bin.
+        rows = index.shape[1]
+        parts = 1 if period else largest_divisor(rows, min(rows * index.shape[2] // (8 * bins * regions), _MOST_PARTS))
+        index, weights = (x.unflatten(1, (parts, -1)).flatten(2) for x in (index, weights))
+        counts = torch.zeros_like(weights[..., :1].expand(-1, -1, regions * bins)).scatter_add_(2, index, weights)
+        return (counts[:, 0] if parts == 1 else counts.sum(1)).unflatten(1, (regions, bins))
+
+    def by_cell(self, values: Tensor) -> Tensor:
+        """A finite map's scored cells in each region, with no sum and no weights: (N, region, H, W)."""
+        values = self.masked(values)[:, None]
+        return values if self._regions is None else values * self._regions.masks.on(self.device, torch.uint8)
+
+    def largest(self, values: Tensor) -> Tensor:
+        """The maximum over scored cells of a map that is not negative."""
+        if self._regions is None:
+            return self.grid_max(self.masked(values)).double()[:, None]
+        return self._regions.by_owner(self._pieces(self.masked(values)).amax(-1), "amax")
 
     def grid_max(self, values: Tensor) -> Tensor:
-        """Each frame's maximum, whatever the masks: (N,)."""
-        return runs(values).amax(-1).amax(-1) if self.fused else values.amax((-2, -1))
-
-    def grid_min(self, values: Tensor) -> Tensor:
-        return runs(values).amin(-1).amin(-1) if self.fused else values.amin((-2, -1))
+        """Each frame's maximum, whatever the masks and regions: (N,)."""
+        return self._extreme(values, torch.amax)
 
     def highest(self, values: Tensor) -> Peak:
-        """The maximum of a map over scored cells. It must be 0 on the others."""
-        return Peak(self.grid_max(self.sunk(values)))
+        """The maximum of a map over scored cells."""
+        return Peak(self._extreme(self.sunk(values), torch.amax))
 
     def lowest(self, values: Tensor) -> Peak:
         """Minus the minimum of a map over scored cells, since a peak is a maximum."""
-        return Peak(-self.grid_min(self.sunk(values, sign=-1)))
+        return Peak(-self._extreme(self.sunk(values, sign=-1), torch.amin))
 
-    def shared(self, function: Callable[..., T], *settings: Hashable) -> T:
-        """`function(frames, *settings)`, computed once for all the statistics that ask for it."""
-        if (function, settings) not in self._shared:
-            self._shared[function, settings] = function(self, *settings)
-        return self._shared[function, settings]
+    def running_total(self, values: Tensor) -> Tensor:
+        """The sum of a map over each frame's lead and the earlier ones, for a statistic that sets `reads_history`."""
+        history = self._history
+        totals = values.unflatten(0, (-1, history.leads)).clone()
+        previous = history.before[len(history.after)] if history.before else 0.0
+        # `cumsum` along an outer axis is many times slower.
+        for at_lead in totals.unbind(1):
+            previous = at_lead.add_(previous)
+        history.after.append(totals[:, -1])
+        return totals.flatten(0, 1)
 
-    def of_mask(self, function: Callable[..., Tensor], *settings: Hashable) -> Tensor:
-        """`shared`, for a function of the masks and weights alone. If they are fixed, it runs once for all tiles."""
-        if not self._reading.finite or "mask" in self._operands or "weight" in self._operands:
-            return self._for_each_frame(self.shared(function, *settings))
-        kept = self._reading.kept
-        if (function, settings) not in kept:
-            first = Frames({name: values[:1] for name, values in self._operands.items()}, self._reading)
-            kept[function, settings] = function(first, *settings)
-        return self._for_each_frame(kept[function, settings])
+    def of_masks(self, name: Hashable, compute: Callable[[], T]) -> T:
+        """Something that follows from the masks and weights alone. If they are fixed, it is computed only once."""
+        known = self._form.kept if self._distinct else self._shared
+        if name not in known:
+            known[name] = compute()
+        return known[name]
 
-    def by_lead(self) -> Iterator["Frames"]:
-        """The frames of each lead in turn, for a statistic that sets `whole_samples`."""
-        leads = self._reading.leads
-        for lead in range(leads):
-            yield Frames(
-                {name: x[lead::leads] if len(x) > 1 else x for name, x in self._operands.items()}, self._reading
-            )
+    @property
+    def _distinct(self) -> int | None:
+        """1 if all frames have the same scored cells and weights."""
+        return 1 if self._form.finite and "mask" not in self._inputs and "weight" not in self._inputs else None
 
-    def scored_cells(self) -> Tensor:
-        """How many cells are scored, whatever their weights: (N, region)."""
-        return self.cells if self.weights is None else self._sum_by_region(self.scored_map)
+    def _extreme(self, values: Tensor, pick: Callable[..., Tensor]) -> Tensor:
+        in_runs = self.plain and self.height > 1
+        return pick(pick(runs(values), -1), -1) if in_runs else pick(values, (-2, -1))
 
-    def broken_cells(self) -> Tensor:
-        """How many observed, unmasked cells have a forecast or a truth that is not finite: (N, region)."""
-        if self._reading.finite:
-            regions = len(self._regions.names) if self._regions else 1
-            return torch.zeros(self.count, regions, dtype=torch.float64, device=self.device)
-        observed = indicator(torch.eq, self.unmasked_target, self.unmasked_target)
-        observed = observed if self._allowed is None else observed.mul_(self._allowed)
-        return self._sum_by_region(observed.sub_(self.scored_map))
+    def _pieces(self, values: Tensor) -> Tensor:
+        assert self._regions is not None
+        return self._inside.only(self._regions.cut(values, self.plain))
 
     @cached_property
-    def _scored_weights(self) -> Tensor | None:
-        return product(self.scored, self.weights)
+    def _inside(self) -> Selection:
+        assert self._regions is not None
+        inside = self._regions.inside(self.device, self.dtype, self.plain)
+        return inside if self.plain else self._form.kept.setdefault("inside", inside)
 
-    def _sum_by_region(self, values: Tensor) -> Tensor:
-        return self._for_each_frame(
-            grid_sum(values) if self._regions is None else self._regions.total(values, self.fused)
-        )
+    def _block_total(self, values: Tensor, size: int) -> Tensor:
+        weights = self.of_masks(("blocks", size), lambda: self._block_weights(size))
+        return torch.cat([grid_sum(values * in_region) for in_region in weights], 1)
+
+    def _block_weights(self, size: int) -> list[Tensor]:
+        """For each region, the mean weight of each block's scored cells."""
+        masks = [None] if self._regions is None else self._regions.masks.on(self.device, torch.uint8)
+        found = []
+        for mask in masks:
+            scored = self.scored_map if mask is None else self.scored_map * mask
+            counts = over_blocks(scored, size, torch.add)
+            weighed = counts if self.weights is None else over_blocks(scored * self.weights, size, torch.add)
+            found.append(weighed / counts.clamp(min=1))
+        return found
 
     def _for_each_frame(self, values: Tensor) -> Tensor:
         return values if values.shape[0] == self.count else values.expand(self.count, *values.shape[1:])
 
 
-def _cells(frames: Frames) -> Tensor:
-    return frames.total(frames.scored_map, zeroed=True)
+@shared
+def _block_maxima(frames: Frames, name: str, size: int) -> Tensor:
+    return over_blocks(frames.sunk(getattr(frames, name)), size, torch.maximum)

@@ -1,26 +1,30 @@
 """Operations on (N, H, W) maps that are quick both eagerly and compiled.
 
-Masks are floats that multiply. On a CPU, eager `where` and boolean arithmetic are up to 20 times slower.
+Nothing in this package may use N itself, since code that is traced on one frame then runs on any number.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
+import math
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property, lru_cache, reduce
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 # Float32 adds this many terms to about 1e-7. Longer sums go on in float64.
-_RUN_LENGTH = 512
-
-
-def indicator(compare: Callable[..., Tensor], values: Tensor, other: Tensor | float) -> Tensor:
-    """A comparison such as `torch.gt`, as 1.0 and 0.0."""
-    return compare(values, other, out=values.new_empty(values.shape))
+_RUN_LENGTH = 1024
+FAR = torch.finfo(torch.float32).max
+_SAME_WIDTH = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
 def stored(values: Tensor) -> Tensor:
-    """Make the compiler keep a map in memory, where it would compute it anew for each neighbour that reads it."""
-    return values.as_strided(values.shape, values.stride())
+    """A hint to the compiler: keep this map in memory, where it would compute it anew for each reader."""
+    return handle_torch_function(stored, (values,), values) if has_torch_function_unary(values) else values
+
+
+def indicator(compare: Callable[..., Tensor], values: Tensor, other: Tensor | float) -> Tensor:
+    """A comparison such as `torch.gt`, as 1.0 and 0.0. On a CPU, booleans are up to 20 times slower."""
+    return compare(values, other, out=torch.empty_like(values))
 
 
 def product(first: Tensor | None, second: Tensor | None) -> Tensor | None:
@@ -28,9 +32,58 @@ def product(first: Tensor | None, second: Tensor | None) -> Tensor | None:
     return first if second is None else second if first is None else first * second
 
 
+def added(maps: Iterable[Tensor]) -> Tensor:
+    """The sum of some maps of one shape, of which it holds one at a time."""
+    rest = iter(maps)
+    first, second = next(rest), next(rest, None)
+    if second is None:
+        return first
+    total = first + second
+    for values in rest:
+        total += values
+    return total
+
+
 def as_index(values: Tensor) -> Tensor:
     # By way of int32, which has a vector instruction.
     return values.int().long()
+
+
+class Selection:
+    """Some cells of a map. What the others hold leaves no trace, be it NaN or infinite.
+
+    Booleans select with `where`. Floats of 1 and 0 select bit by bit, which eagerly on a CPU is many times faster.
+    """
+
+    def __init__(self, chosen: Tensor, dtype: torch.dtype) -> None:
+        self.chosen, self._dtype, self._plain = chosen, dtype, chosen.dtype == torch.bool
+        self._bits: dict[torch.dtype, Tensor] = {}
+
+    @cached_property
+    def ones(self) -> Tensor:
+        """1 on the chosen cells, and 0 elsewhere."""
+        return self.chosen.to(self._dtype)
+
+    def only(self, values: Tensor) -> Tensor:
+        """The map with 0 on the other cells."""
+        if self._plain:
+            return values.where(self.chosen, 0.0)
+        whole = _SAME_WIDTH[values.dtype]
+        if whole not in self._bits:
+            self._bits[whole] = self.chosen.to(whole).neg_()
+        return (values.view(whole) & self._bits[whole]).view(values.dtype)
+
+    def marked(self, values: Tensor) -> Tensor:
+        """A map that is 0 on the other cells, with NaN there."""
+        return values.where(self.chosen, math.nan) if self._plain else values / self.ones
+
+    def sunk(self, values: Tensor, sign: int) -> Tensor:
+        """A map that is 0 on the other cells, with those put below every value, or with `sign=-1` above."""
+        return values.where(self.chosen, -sign * FAR) if self._plain else values.add(self._others, alpha=-sign * FAR)
+
+    @cached_property
+    def _others(self) -> Tensor:
+        return 1 - self.ones
 
 
 @lru_cache
@@ -40,9 +93,13 @@ def largest_divisor(number: int, most: int) -> int:
 
 def runs(values: Tensor) -> Tensor:
     """The cells in runs of whole rows. Reductions along the same runs compile into one loop."""
-    count, height, width = values.shape
-    rows = largest_divisor(height, _RUN_LENGTH // width)
-    return values if rows == 1 else values.reshape(count, height // rows, rows * width)
+    height, width = values.shape[-2:]
+    if width > 4 * _RUN_LENGTH:
+        # A long list of points is cut into equal runs too.
+        values = torch.nn.functional.pad(values, (0, -width % _RUN_LENGTH))
+        return values.unflatten(-1, (-1, _RUN_LENGTH)).flatten(-3, -2)
+    rows = largest_divisor(height, _RUN_LENGTH // width) if values.is_contiguous() else 1
+    return values if rows == 1 else values.unflatten(1, (-1, rows)).flatten(2)
 
 
 def grid_sum(values: Tensor) -> Tensor:
@@ -57,3 +114,33 @@ def grid_moments(mass: Tensor) -> Tensor:
     # Each margin over its own total, or their rounding would move a centre far from the origin.
     total, across = by_row.sum(-1), (by_column * columns).sum(-1) / by_column.sum(-1).clamp(min=1e-300)
     return torch.stack([total, (by_row * rows).sum(-1), total * across], -1)[:, None]
+
+
+def over_blocks(values: Tensor, size: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Combine each size x size block into one value, and drop the remainder."""
+    height, width = (length // size * size for length in values.shape[-2:])
+    rows = stored(reduce(combine, (values[..., offset:height:size, :] for offset in range(size))))
+    return stored(reduce(combine, (rows[..., offset:width:size] for offset in range(size))))
+
+
+@cache
+def _exchanges(count: int) -> list[tuple[int, int]]:
+    """The pairs whose exchange sorts `count` items: Batcher's merge exchange (Knuth, algorithm 5.2.2 M)."""
+    powers = [2**exponent for exponent in reversed(range((count - 1).bit_length()))]
+    pairs = []
+    for bit in powers:
+        for distance, side in [(bit, 0), *((power - bit, bit) for power in powers if power > bit)]:
+            pairs += [(low, low + distance) for low in range(count - distance) if low & bit == side]
+    return pairs
+
+
+def sorted_maps(maps: Iterable[Tensor]) -> list[Tensor]:
+    """Sort cell by cell across some maps."""
+    ranked = list(maps)
+    # A network of whole-map exchanges is up to six times faster than `sort`, and fuses, but it takes many calls.
+    cells = math.prod(ranked[0].shape[1:])
+    if cells < 64 or (len(ranked) > 64 and (cells < 2048 or not ranked[0].is_cpu)):
+        return list(torch.stack(ranked).sort(0).values)
+    for low, high in _exchanges(len(ranked)):
+        ranked[low], ranked[high] = ranked[low].clamp_max(ranked[high]), ranked[high].clamp_min(ranked[low])
+    return ranked

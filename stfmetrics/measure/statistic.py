@@ -1,6 +1,6 @@
 """The statistic protocol: a frozen object whose pure tensor function turns frames into a few sums."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -72,10 +72,16 @@ class Statistic:
 
     #: The class that presents the sums to a formula.
     sums_type: ClassVar[type[Sums]] = Sums
-    #: `measure` needs all of a sample's leads together, and reads them with `Frames.by_lead`. One channel only.
-    whole_samples: ClassVar[bool] = False
     #: It reads `Frames.members`, so the member count may not change.
     uses_members: ClassVar[bool] = False
+    #: It allows for members that are absent, and needs this many that are present. With 0 it refuses `member_mask`.
+    least_members: ClassVar[int] = 0
+    #: It reads a cell's neighbours or its position, so it needs a grid and not a list of points.
+    needs_grid: ClassVar[bool] = False
+    #: It reads earlier leads through `Frames.running_total`, or adds leads up, so an update needs them all.
+    reads_history: ClassVar[bool] = False
+    #: All its sums come from `Frames.binned`, so frames of several samples may share them.
+    is_histogram: ClassVar[bool] = False
     #: Its sums are multiplied by `sample_weight`.
     weighted: ClassVar[bool] = True
     #: Optional keywords of `update`: (batch, step) arrays, found among the sums that `per_frame` gets.
@@ -96,14 +102,9 @@ class Statistic:
         return 1
 
     @property
-    def pointwise(self) -> bool:
-        """True if a cell's terms depend on that cell alone. Compiled, it then stores no maps and takes large tiles."""
-        return False
-
-    @property
     def compilable(self) -> bool:
         """False if `measure` reads values on the host, or has shapes that depend on them."""
-        return not self.whole_samples
+        return not self.reads_history
 
     @property
     def fields(self) -> Mapping[str, Constant | None]:
@@ -128,21 +129,10 @@ class Statistic:
     def check(self, shape: Shape) -> None:
         """Raise a `ValueError` if a batch of this shape cannot be measured."""
 
-    def passes(self, shape: Shape) -> int:
-        """About how many tensor operations `measure` makes over a frame. It decides when compiling will pay."""
-        return 10
 
-    def maps(self, shape: Shape) -> int:
-        """About how many frame-sized arrays `measure` holds at once. It bounds the size of a tile."""
-        return 4
-
-    def compiled_maps(self, shape: Shape) -> int:
-        """About how many it holds when compiled, where a map is freed later or never made."""
-        return 0 if self.pointwise else self.maps(shape)
-
-    def width(self, shape: Shape) -> int:
-        """About how many sums `measure` gives for a frame and region. It bounds how many wait to be added."""
-        return 8
+def stacked(names: Sequence[str], rows: Iterable[Iterable[Tensor]]) -> dict[str, Tensor]:
+    """Named sums with one more axis, from a row of them for each of its labels."""
+    return {name: torch.stack(column, -1) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
 
 
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
@@ -161,18 +151,15 @@ def require_one_channel(shape: Shape, quantity: str) -> None:
 class Coverage(Statistic, name="coverage", version=2):
     """What every metric keeps: its frames, its scored cells, and how many others had no finite forecast."""
 
-    pointwise = True
     weighted = False
 
     def measure(self, frames: "Frames") -> Measured:
-        broken = frames.broken_cells()
+        broken = frames.count_of(frames.broken)
         return {"frames": torch.ones_like(broken), "broken": broken, "cells": frames.cells}
 
-    def passes(self, shape: Shape) -> int:
-        return 6
-
-    def width(self, shape: Shape) -> int:
-        return 3
+    def once(self, sums: Sums, is_first: Tensor) -> Mapping[str, Tensor]:
+        """Where each member is scored as a forecast, a sample's frames and cells count only for its first."""
+        return {"frames": sums.frames * is_first, "broken": sums.broken, "cells": sums.cells * is_first}
 
 
 COVERAGE = Coverage()

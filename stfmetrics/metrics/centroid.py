@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core.metric import BaseDailyMetric
-from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.frames import Frames, shared
+from stfmetrics.measure.statistic import Measured, Statistic, Sums
 
 _LEAST_MASS = 1e-8
 
@@ -21,6 +21,7 @@ def centre(moments: Tensor, *fallbacks: Tensor) -> Tensor:
     return position.where(moments[..., :1] > 0, centre(*fallbacks))
 
 
+@shared
 def scored_moments(frames: Frames) -> Tensor:
     return frames.moments(frames.scored_map)
 
@@ -28,20 +29,19 @@ def scored_moments(frames: Frames) -> Tensor:
 class CentroidDistance(Statistic, name="centroid_distance"):
     """The distance between the two centres of mass, for each frame whose target has mass."""
 
+    needs_grid = True
+
     def measure(self, frames: Frames) -> Measured:
         return {
             "preds": frames.moments(frames.preds.relu()),
             "target": frames.moments(frames.target.relu()),
-            "scored": frames.of_mask(scored_moments),
+            "scored": scored_moments(frames),
         }
 
     def per_frame(self, sums: Sums) -> Mapping[str, Tensor]:
         counted = sums.target[..., 0] > _LEAST_MASS
         offset = centre(sums.preds, sums.scored) - centre(sums.target)
         return {"distance": torch.hypot(*offset.unbind(-1)).where(counted, 0), "frames": counted.double()}
-
-    def passes(self, shape: Shape) -> int:
-        return 20
 
 
 class CentroidError(BaseDailyMetric):

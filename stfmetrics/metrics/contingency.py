@@ -1,7 +1,5 @@
 """Scores of events, from one table of hits, misses, false alarms and correct negatives."""
 
-import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,31 +7,26 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.maps import indicator, stored
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio, stacked
 from stfmetrics.metrics.scale import BYTE_RANGE, DataRangeMixin
 
 SEVIR_THRESHOLDS = (16, 74, 133, 160, 181, 219)
 
 
 class Table(Sums):
-    """`hits`, the `forecast` and `observed` events, and what follows from them. The last axis is the threshold."""
+    """`hits`, `misses`, `false_alarms`, `correct_negatives` and what follows from them, by threshold."""
+
+    @property
+    def forecast(self) -> Tensor:
+        return self.hits + self.false_alarms
+
+    @property
+    def observed(self) -> Tensor:
+        return self.hits + self.misses
 
     @property
     def total(self) -> Tensor:
-        return self.cells[..., None]
-
-    @property
-    def misses(self) -> Tensor:
-        return self.observed - self.hits
-
-    @property
-    def false_alarms(self) -> Tensor:
-        return self.forecast - self.hits
-
-    @property
-    def correct_negatives(self) -> Tensor:
-        return self.total - self.observed - self.false_alarms
+        return self.observed + (self.false_alarms + self.correct_negatives)
 
     @property
     def hit_rate(self) -> Tensor:
@@ -41,33 +34,11 @@ class Table(Sums):
 
     @property
     def false_alarm_rate(self) -> Tensor:
-        return ratio(self.false_alarms, self.total - self.observed)
+        return self.false_alarms / (self.false_alarms + self.correct_negatives)
 
 
-def _over_blocks(values: Tensor, size: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Combine each size x size block into one value, and drop the remainder."""
-    height, width = (length // size * size for length in values.shape[-2:])
-    rows = stored(functools.reduce(combine, (values[..., offset:height:size, :] for offset in range(size))))
-    return stored(functools.reduce(combine, (rows[..., offset:width:size] for offset in range(size))))
-
-
-def _block_maxima(frames: Frames, size: int) -> list[Tensor]:
-    fields = frames.preds, frames.target
-    return [_over_blocks(frames.sunk(values), size, torch.maximum) for values in fields]
-
-
-def _block_weights(frames: Frames, size: int) -> Tensor:
-    """The mean weight of each block's scored cells in each region: (N or 1, region, height, width)."""
-    masks = frames.region_masks
-    scored = frames.scored_map[:, None] if masks is None else frames.scored_map[:, None] * masks
-    if frames.weights is None:
-        return _over_blocks(scored, size, torch.maximum)
-    weights = _over_blocks(scored * frames.weights[:, None], size, torch.add)
-    return weights / _over_blocks(scored, size, torch.add).clamp(min=1)
-
-
-class Contingency(Statistic, name="contingency"):
-    """For each threshold, the forecast events, the observed ones, and those in both."""
+class Contingency(Statistic, name="contingency", version=2):
+    """For each threshold, the cells with an event in both fields, in one, and in neither."""
 
     thresholds: tuple[float, ...]
     inclusive: bool
@@ -75,41 +46,18 @@ class Contingency(Statistic, name="contingency"):
     sums_type = Table
 
     @property
-    def pointwise(self) -> bool:
-        return self.pool == 1
+    def needs_grid(self) -> bool:  # type: ignore[override]
+        return self.pool > 1
 
     def measure(self, frames: Frames) -> Measured:
-        counts = []
-        for threshold in self.thresholds:
-            forecast, observed = self._events(frames, threshold)
-            counts.append([self._total(frames, events) for events in (forecast, observed, forecast * observed)])
-        forecast, observed, hits = (torch.stack(column, -1) for column in zip(*counts, strict=True))
-        cells = frames.cells if self.pool == 1 else self._total(frames, frames.target.new_ones(frames.count, 1, 1))
-        return {"forecast": forecast, "observed": observed, "hits": hits, "cells": cells}
-
-    def _events(self, frames: Frames, threshold: float) -> Sequence[Tensor]:
-        if self.pool == 1:
-            return frames.events(threshold, self.inclusive)
-        compare = torch.ge if self.inclusive else torch.gt
-        maxima = zip(("preds", "target"), frames.shared(_block_maxima, self.pool), strict=True)
-        return [indicator(compare, values, frames.limit(name, threshold, self.inclusive)) for name, values in maxima]
-
-    def _total(self, frames: Frames, events: Tensor) -> Tensor:
-        if self.pool == 1:
-            return frames.total(events, zeroed=True)
-        return (events[:, None] * frames.shared(_block_weights, self.pool)).sum(-1).sum(-1, dtype=torch.float64)
+        tables = [frames.table(threshold, self.inclusive, self.pool) for threshold in self.thresholds]
+        return stacked(("hits", "misses", "false_alarms", "correct_negatives"), tables)
 
     def check(self, shape: Shape) -> None:
         if self.pool > min(shape.height, shape.width):
             raise ValueError(
                 f"The frames are {shape.height} x {shape.width}, smaller than `pool={self.pool}`. Lower it."
             )
-
-    def passes(self, shape: Shape) -> int:
-        return 6 * len(self.thresholds) if self.pool == 1 else 12 + len(self.thresholds)
-
-    def width(self, shape: Shape) -> int:
-        return 1 + 3 * len(self.thresholds)
 
 
 class ContingencyMetric(DataRangeMixin):
@@ -165,7 +113,7 @@ class MeanCSI(CSI):
         self.axes = {}
 
     def score(self, table: Table) -> Tensor:
-        return super().score(table).nan_to_num(0.0).mean(-1).masked_fill(table.cells == 0, torch.nan)
+        return super().score(table).nan_to_num(0.0).mean(-1).masked_fill(table.total[..., 0] == 0, torch.nan)
 
 
 def sevir_thresholds(data_range: float) -> list[float]:

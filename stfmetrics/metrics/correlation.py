@@ -8,9 +8,10 @@ from torch import Tensor
 
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.measure.arrays import Constant, as_tensor
-from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.maps import indicator
-from stfmetrics.measure.statistic import Measured, Peak, Shape, Statistic, Sums, ratio
+from stfmetrics.measure.statistic import Measured, Peak, Statistic, Sums, ratio
+from stfmetrics.metrics.scale import extremes
 
 # A variance under this share of the squares that it was formed from is rounding: the field is constant.
 _ROUNDING = 1e-13
@@ -25,9 +26,10 @@ def pearson(sums: Sums) -> Tensor:
     return ((sums.pt - sums.p * (sums.t / sums.count)) / (spreads[0] * spreads[1])).clamp(-1, 1)
 
 
+@shared
 def exact_cells(frames: Frames) -> Tensor:
     """`Frames.cells`, with weights added up in float64 as the moments are."""
-    return frames.total(frames.scored_map.double(), zeroed=True)
+    return frames.cells if frames.weights is None else frames.total(frames.scored_map.double())
 
 
 class Moments(Statistic, name="moments"):
@@ -40,18 +42,18 @@ class Moments(Statistic, name="moments"):
     def measure(self, frames: Frames) -> Measured:
         peaks: dict[str, Peak] = {}
         centred = []
-        for name, values in (("p", frames.preds), ("t", frames.target)):
-            high, low = frames.highest(values).values.clamp(max=0), frames.lowest(values).values.clamp(max=0)
+        for name, field in (("p", "preds"), ("t", "target")):
+            high, low = (peak.values.clamp(max=0) for peak in extremes(frames, field))
             peaks |= {f"{name}_high": Peak(high), f"{name}_low": Peak(low)}
-            centred.append(frames.masked(values.to(torch.float64, copy=True).sub_((high - low)[:, None, None])))
+            centred.append(getattr(frames, field).double() - (high - low)[:, None, None])
         p, t = centred
         return {
-            "count": frames.of_mask(exact_cells),
-            "p": frames.total(p, zeroed=True),
-            "t": frames.total(t, zeroed=True),
-            "pp": frames.total(p * p, zeroed=True),
-            "tt": frames.total(t * t, zeroed=True),
-            "pt": frames.total(p * t, zeroed=True),
+            "count": exact_cells(frames),
+            "p": frames.total(p),
+            "t": frames.total(t),
+            "pp": frames.total(p * p),
+            "tt": frames.total(t * t),
+            "pt": frames.total(p * t),
             **peaks,
         }
 
@@ -65,12 +67,6 @@ class Moments(Statistic, name="moments"):
             "tt": sums.tt - t_shift * (sums.t + t),
             "pt": sums.pt - p_shift * sums.t - t_shift * p,
         }
-
-    def passes(self, shape: Shape) -> int:
-        return 30
-
-    def maps(self, shape: Shape) -> int:
-        return 10
 
 
 class Correlation(BaseDailyMetric):
@@ -91,7 +87,6 @@ class Correlation(BaseDailyMetric):
 
 class AnomalyProducts(Statistic, name="anomaly_products"):
     climatology: Constant | None
-    pointwise = True
 
     @property
     def fields(self) -> Mapping[str, Constant | None]:
@@ -99,17 +94,9 @@ class AnomalyProducts(Statistic, name="anomaly_products"):
 
     def measure(self, frames: Frames) -> Measured:
         normal = frames.field(*self.fields)
-        known = frames.masked(indicator(torch.lt, normal.abs(), torch.inf))
-        normal = normal.nan_to_num(0.0, 0.0, 0.0)
-        p, t = (frames.preds - normal).mul_(known), (frames.target - normal).mul_(known)
-        return {
-            "pp": frames.total(p * p, zeroed=True),
-            "tt": frames.total(t * t, zeroed=True),
-            "pt": frames.total(p * t, zeroed=True),
-        }
-
-    def passes(self, shape: Shape) -> int:
-        return 14
+        known = frames.select(indicator(torch.lt, normal.abs(), torch.inf))
+        p, t = known.only(frames.preds - normal), known.only(frames.target - normal)
+        return {"pp": frames.total(p * p), "tt": frames.total(t * t), "pt": frames.total(p * t)}
 
 
 class AnomalyCorrelation(BaseDailyMetric):

@@ -1,6 +1,7 @@
 """Scores of the distribution of values, from streamed histograms."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,25 +12,30 @@ from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.measure.arrays import Constant, as_tensor, numbers_on
 from stfmetrics.measure.bins import bin_finder
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.statistic import Measured, Statistic, Sums
 
 
 class CellCount(Statistic, name="cell_count"):
     """How many cells were scored, whatever their weights."""
 
-    pointwise = True
     weighted = False
 
     def measure(self, frames: Frames) -> Measured:
-        return {"count": frames.scored_cells()}
+        return {"count": frames.cells if frames.weights is None else frames.count_of(frames.scored_map)}
 
 
 class Histogram(Statistic, name="histogram"):
     """Both fields' histograms. The first bin is below the edges, and the last is above them."""
 
     edges: Constant
+    is_histogram = True
+
+    @cached_property
+    def span_of_edges(self) -> list[float]:
+        return self.edges.values.numpy()[[0, -1]].tolist()
 
     def counts(self, frames: Frames, values: Tensor) -> Tensor:
+        frames.note_landmarks(*self.span_of_edges)
         return frames.binned(bin_finder(self.edges, values.dtype)(values), self.edges.shape[0] + 1)
 
     def measure(self, frames: Frames) -> Measured:
@@ -56,19 +62,11 @@ class Histogram(Statistic, name="histogram"):
         values = torch.lerp(edges[inside - 1], edges[inside], (rank + 0.5 - before) / (after - before))
         return values.masked_fill(found < inside, below).masked_fill(found > inside, torch.inf)
 
-    def passes(self, shape: Shape) -> int:
-        return 100
-
-    def maps(self, shape: Shape) -> int:
-        return 8
-
-    def width(self, shape: Shape) -> int:
-        return 2 * self.edges.shape[0] + 2
-
 
 class _HistogramMetric(BaseDailyMetric):
     unit = "{data}"
     perfect = 0.0
+    default_members = "each"
 
     def __init__(self, *, bins: Any = None, **options: Any) -> None:
         edges = as_tensor([] if bins is None else bins, "bins").double()

@@ -1,7 +1,6 @@
 """Scores of an ensemble's spread and calibration."""
 
-from collections.abc import Iterator, Mapping
-from functools import cache, reduce
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,16 +9,16 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import Axes, BaseDailyMetric
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.maps import as_index, indicator, stored
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
+from stfmetrics.measure.maps import added, as_index, indicator, sorted_maps
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio, stacked
 from stfmetrics.metrics.errors import Errors
 
 
 class SeveralMembers(Statistic, name="several_members"):
     """Refuses an ensemble of one."""
 
-    pointwise = True
     uses_members = True
+    least_members = 2
 
     def measure(self, frames: Frames) -> Measured:
         return {"cells": frames.cells}
@@ -38,54 +37,26 @@ class EnsembleMetric(BaseDailyMetric):
     default_layout = "BMTCHW"
 
 
-@cache
-def _exchanges(count: int) -> list[tuple[int, int]]:
-    """The pairs whose exchange sorts `count` items: Batcher's merge exchange (Knuth, algorithm 5.2.2 M)."""
-    powers = [2**exponent for exponent in reversed(range((count - 1).bit_length()))]
-    pairs = []
-    for bit in powers:
-        for distance, side in [(bit, 0), *((power - bit, bit) for power in powers if power > bit)]:
-            pairs += [(low, low + distance) for low in range(count - distance) if low & bit == side]
-    return pairs
-
-
-def _sorted_maps(maps: list[Tensor]) -> list[Tensor]:
-    """Sort cell by cell across a list of maps, which it overwrites."""
-    cells, on_cpu = maps[0].numel(), maps[0].is_cpu
-    # A network of whole-map exchanges is up to six times faster than `sort`, and fuses, but it takes many calls.
-    if cells < 2048 or (not on_cpu and len(maps) > 64):
-        return list(torch.stack(maps).sort(0).values)
-    for low, high in _exchanges(len(maps)):
-        maps[low], maps[high] = torch.minimum(maps[low], maps[high]), maps[high].clamp_min_(maps[low])
-    return maps
-
-
 class EnsembleDistances(Statistic, name="ensemble_distances"):
     """The members' mean distance from the truth, and half their mean distance from each other."""
 
     uses_members = True
+    least_members = 1
 
     def measure(self, frames: Frames) -> Measured:
-        count = frames.member_count
-        errors = [member - frames.target for member in frames.members()]
-        distance = reduce(Tensor.add_, map(torch.abs, errors))
-        errors, pairs = _sorted_maps(errors), torch.zeros_like(distance)
+        size, count = frames.member_count, frames.present_members
+        errors = sorted_maps(member - frames.target for member in frames.members())
+        distance = frames.total(added(error.abs() for error in errors))
         # In sorted order, each member is the larger one in as many pairs as there are members below it.
-        for rank in range(count // 2):
-            pairs.add_(errors[-1 - rank] - errors[rank], alpha=count - 1 - 2 * rank)
-        pair_total = frames.total(stored(pairs), zeroed=True)
+        gaps = ((errors[-1 - rank] - errors[rank]) * (size - 1 - 2 * rank) for rank in range((size + 1) // 2))
+        # An absent member stands at the truth, where its pairs add up to `distance`.
+        pairs = frames.total(added(gaps)) - (size - count) * distance
         return {
-            "error": frames.total(stored(distance), zeroed=True) / count,
-            "spread": pair_total / count**2,
-            "fair_spread": pair_total / (count * max(count - 1, 1)),
+            "error": distance / count,
+            "spread": pairs / count**2,
+            "fair_spread": pairs / (count * (count - 1) + (count == 1)),
             "cells": frames.cells,
         }
-
-    def passes(self, shape: Shape) -> int:
-        return 5 * shape.members + 2 * len(_exchanges(shape.members))
-
-    def maps(self, shape: Shape) -> int:
-        return shape.members * (1 if shape.members <= 64 else 5)
 
 
 class CRPS(EnsembleMetric):
@@ -111,16 +82,10 @@ class CRPS(EnsembleMetric):
 
 class EnsembleVariance(SeveralMembers, name="ensemble_variance"):
     def measure(self, frames: Frames) -> Measured:
-        squares = torch.zeros_like(frames.target)
-        for member in frames.members():
-            # Through the errors, which hold no offset to round away the spread.
-            deviation = (member - frames.target).sub_(frames.error)
-            squares.addcmul_(deviation, deviation)
-        variance = frames.total(squares, zeroed=True) / (frames.member_count - 1)
-        return {"variance": variance, "variance_of_mean": variance / frames.member_count}
-
-    def passes(self, shape: Shape) -> int:
-        return 2 * shape.members
+        # Through the errors, which hold no offset to round away the spread.
+        deviations = (member - frames.target - frames.error for member in frames.members())
+        variance = frames.total(frames.over_members(x * x for x in deviations)) / (frames.present_members - 1)
+        return {"variance": variance, "variance_of_mean": variance / frames.present_members}
 
 
 class SpreadSkillRatio(EnsembleMetric):
@@ -145,25 +110,14 @@ class Ranks(Statistic, name="ranks"):
     uses_members = True
 
     def measure(self, frames: Frames) -> Measured:
-        below, not_above = torch.zeros_like(frames.target), torch.zeros_like(frames.target)
-        for member in frames.members():
-            below += indicator(torch.lt, member, frames.target)
-            not_above += indicator(torch.le, member, frames.target)
-        share, bins = (not_above - below).add_(1).double().reciprocal_(), frames.member_count + 1
-        if frames.scored is not None:
-            share *= frames.scored
+        below, not_above = (
+            added(indicator(compare, member, frames.target) for member in frames.members())
+            for compare in (torch.lt, torch.le)
+        )
+        share, bins = (not_above - below + 1).double().reciprocal(), frames.member_count + 1
         # A share starts to count at its first rank, and stops after its last.
         started, ended = (frames.binned(as_index(rank), bins, share) for rank in (below, not_above))
         return {"ranks": ((started - ended).cumsum(-1) + ended).clamp(min=0)}
-
-    def passes(self, shape: Shape) -> int:
-        return 50 + 4 * shape.members
-
-    def maps(self, shape: Shape) -> int:
-        return 12
-
-    def width(self, shape: Shape) -> int:
-        return shape.members + 1
 
 
 class RankHistogram(EnsembleMetric):
@@ -188,11 +142,26 @@ class RankHistogram(EnsembleMetric):
 
 def members_in_event(frames: Frames, threshold: float, inclusive: bool) -> Tensor:
     """How many members have the event at each cell."""
-    events: Iterator[Tensor] = (frames.event(member, "preds", threshold, inclusive) for member in frames.members())
-    votes = next(events)
-    for event in events:
-        votes += event
-    return votes
+    return frames.over_members(frames.event(member, "preds", threshold, inclusive) for member in frames.members())
+
+
+class ProbabilityErrors(Statistic, name="probability_errors"):
+    """For each threshold, the squared error of the event's probability, and the part that is due to few members."""
+
+    thresholds: tuple[float, ...]
+    inclusive: bool
+    uses_members = True
+    least_members = 1
+
+    def measure(self, frames: Frames) -> Measured:
+        count, rows = frames.present_members, []
+        size = frames.for_each_cell(count)
+        for threshold in self.thresholds:
+            votes = members_in_event(frames, threshold, self.inclusive)
+            miss = votes - size * frames.event(frames.target, "target", threshold, self.inclusive)
+            sampling = frames.total(votes * (size - votes)) / (count - 1 + (count == 1))
+            rows.append((frames.total(miss * miss) / count**2, sampling / count**2))
+        return {**stacked(("squared", "sampling"), rows), "cells": frames.cells}
 
 
 class Votes(Statistic, name="votes"):
@@ -206,29 +175,22 @@ class Votes(Statistic, name="votes"):
         choices, tables = frames.member_count + 1, []
         for threshold in self.thresholds:
             observed = frames.event(frames.target, "target", threshold, self.inclusive)
-            outcome = members_in_event(frames, threshold, self.inclusive).add_(observed, alpha=choices)
+            outcome = members_in_event(frames, threshold, self.inclusive) + choices * observed
             tables.append(frames.binned(as_index(outcome), 2 * choices))
         without_event, with_event = torch.stack(tables, -2).split(choices, -1)
         return {"without_event": without_event, "with_event": with_event}
 
-    def passes(self, shape: Shape) -> int:
-        return len(self.thresholds) * (25 + 2 * shape.members)
 
-    def maps(self, shape: Shape) -> int:
-        return 8
-
-    def width(self, shape: Shape) -> int:
-        return 2 * len(self.thresholds) * (shape.members + 1)
-
-
-class _VoteMetric(EnsembleMetric):
-    def __init__(self, *checks: Statistic, thresholds: Any = None, inclusive: bool = False, **options: Any) -> None:
+class _EventMetric(EnsembleMetric):
+    def __init__(
+        self, kind: type[Any], *checks: Statistic, thresholds: Any = None, inclusive: bool = False, **options: Any
+    ) -> None:
         levels, labels = check.one_or_many(thresholds, "thresholds")
-        super().__init__(Votes(levels, check.flag(inclusive, "inclusive")), *checks, **options)
+        super().__init__(kind(levels, check.flag(inclusive, "inclusive")), *checks, **options)
         self.axes = {"threshold": labels, **self.axes}
 
 
-class BrierScore(_VoteMetric):
+class BrierScore(_EventMetric):
     """Brier score: the mean of (i / M - o)^2, for i members in the event and outcome o. From 0 to 1; 0 is perfect.
 
     Args:
@@ -244,18 +206,14 @@ class BrierScore(_VoteMetric):
 
     def __init__(self, *, thresholds: Any = None, inclusive: bool = False, fair: bool = False, **options: Any) -> None:
         self.fair = check.flag(fair, "fair")
-        super().__init__(*([SeveralMembers()] if fair else []), thresholds=thresholds, inclusive=inclusive, **options)
+        checks = [SeveralMembers()] if fair else []
+        super().__init__(ProbabilityErrors, *checks, thresholds=thresholds, inclusive=inclusive, **options)
 
     def score(self, sums: Sums) -> Tensor:
-        cells, members = sums.with_event + sums.without_event, sums.with_event.shape[-1] - 1
-        chance = torch.arange(members + 1, dtype=cells.dtype, device=cells.device) / members
-        errors = sums.without_event * chance**2 + sums.with_event * (1 - chance) ** 2
-        if self.fair:
-            errors = errors - cells * chance * (1 - chance) / (members - 1)
-        return errors.sum(-1) / cells.sum(-1)
+        return (sums.squared - sums.sampling if self.fair else sums.squared) / sums.cells[..., None]
 
 
-class Reliability(_VoteMetric):
+class Reliability(_EventMetric):
     """Reliability: how often the event happened when i of M members forecast it. From 0 to 1; i / M is perfect.
 
     A result's `details` has the `counts` behind each frequency.
@@ -266,6 +224,9 @@ class Reliability(_VoteMetric):
     """
 
     axes = {"probability": ()}
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(Votes, **options)
 
     def own_axes(self, sums: Sums) -> Axes:
         members = sums.with_event.shape[-1] - 1

@@ -9,14 +9,15 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import BaseDailyMetric
-from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.statistic import Measured, Statistic, Sums
 from stfmetrics.metrics.scale import DataRangeMixin, Pixels, pixel_error
 
 
+@shared
 def _squared_error(frames: Frames, pixels: Pixels) -> Tensor:
-    error = frames.shared(pixel_error, pixels)
-    return _scaled(frames.total(error * error, zeroed=True), pixels.factor**2)
+    error = pixel_error(frames, pixels)
+    return _scaled(frames.total(error * error), pixels.factor**2)
 
 
 def _scaled(total: Tensor, factor: float) -> Tensor:
@@ -27,22 +28,19 @@ class Errors(Statistic, name="errors"):
     """The sums of the error, its size and its square."""
 
     pixels: Pixels = Pixels()
-    pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
-        error, factor = frames.shared(pixel_error, self.pixels), self.pixels.factor
+        error, factor = pixel_error(frames, self.pixels), self.pixels.factor
         return {
-            "signed": _scaled(frames.total(error, zeroed=True), factor),
-            "absolute": _scaled(frames.total(error.abs(), zeroed=True), factor),
-            "squared": frames.shared(_squared_error, self.pixels),
+            "signed": _scaled(frames.total(error), factor),
+            "absolute": _scaled(frames.total(error.abs()), factor),
+            "squared": _squared_error(frames, self.pixels),
             "cells": frames.cells,
         }
 
 
 class ScoredFrames(Statistic, name="scored_frames"):
     """How many frames have a scored cell."""
-
-    pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
         return {"cells": frames.cells}
@@ -128,12 +126,10 @@ class Bias(ErrorMetric):
 class Totals(Statistic, name="totals"):
     """The sums of the forecast and of the truth."""
 
-    pointwise = True
-
     def measure(self, frames: Frames) -> Measured:
         return {
-            "preds": frames.total(frames.preds, zeroed=True),
-            "target": frames.total(frames.target, zeroed=True),
+            "preds": frames.total(frames.preds),
+            "target": frames.total(frames.target),
             "cells": frames.cells,
         }
 
@@ -163,10 +159,9 @@ class FrameDecibels(Statistic, name="frame_decibels"):
     """Each frame's MSE in decibels. Perfect frames are counted apart, so that the sum stays finite."""
 
     pixels: Pixels
-    pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
-        return {"squared": frames.shared(_squared_error, self.pixels), "cells": frames.cells}
+        return {"squared": _squared_error(frames, self.pixels), "cells": frames.cells}
 
     def per_frame(self, sums: Sums) -> Mapping[str, Tensor]:
         scored, imperfect = sums.cells.sign(), sums.squared != 0

@@ -2,21 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.measure.windows import event_counts, require_window_fits, stored_window_maps, whole_windows, window_maps
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, stacked
+from stfmetrics.measure.windows import require_window_fits, window_counts, window_total
 
-
-def _zero_after(squares: list[list[Tensor]]) -> Tensor:
-    """A zero that compiled code must wait for, so that it frees one threshold's maps before it makes the next's."""
-    # `cumsum` is not fused on a CPU, and maps are freed only between fused parts.
-    running = torch.cat([total for pair in squares for total in pair], 1).cumsum(1)
-    return running[:, -1:, None].clamp(max=0)
+_SUMS = ("difference", "sum")
 
 
 class Fractions(Statistic, name="fractions"):
@@ -26,43 +20,22 @@ class Fractions(Statistic, name="fractions"):
     windows: tuple[int, ...]
     inclusive: bool
     padded: bool
+    needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
-        squares: list[list[Tensor]] = []
-        for threshold in self.thresholds:
-            forecast, observed = frames.events(threshold, self.inclusive)
-            if frames.fused and squares:
-                forecast = forecast + _zero_after(squares[-len(self.windows) :]).to(forecast.dtype)
-            windows = event_counts(forecast, observed, self.windows, zeros=self.padded)
-            del forecast, observed
-            for size, pair in zip(self.windows, windows, strict=True):
-                squares.append([self._total_square(frames, counts, size) for counts in pair])
-        shape = (len(self.thresholds), len(self.windows))
-        difference, total = (torch.stack(column, -1).unflatten(-1, shape) for column in zip(*squares, strict=True))
-        return {"difference": difference, "sum": total}
+        by_threshold = [self._by_window(frames, threshold).values() for threshold in self.thresholds]
+        return {name: sums.mT for name, sums in stacked(_SUMS, by_threshold).items()}
 
-    def _total_square(self, frames: Frames, counts: Tensor, size: int) -> Tensor:
-        if self.padded:
-            return frames.total(counts.mul_(counts))
-        whole = whole_windows(frames, size)
-        return frames.total_of_windows(counts.mul_(counts if whole is None else counts * whole), size // 2)
+    def _by_window(self, frames: Frames, threshold: float) -> dict[str, Tensor]:
+        counts = window_counts(*frames.events(threshold, self.inclusive), self.windows, padded=self.padded)
+        rows = [
+            [window_total(frames, x * x, size, self.padded) for x in (f - o, f + o)]
+            for size, (f, o) in zip(self.windows, counts, strict=True)
+        ]
+        return stacked(_SUMS, rows)
 
     def check(self, shape: Shape) -> None:
-        if not self.padded:
-            require_window_fits(max(self.windows), shape.height, shape.width, "windows")
-
-    def passes(self, shape: Shape) -> int:
-        return len(self.thresholds) * (8 + sum(8 + 2 * size.bit_length() for size in self.windows))
-
-    def maps(self, shape: Shape) -> int:
-        return window_maps(shape, self.windows) + (0 if self.padded else len(self.windows))
-
-    def compiled_maps(self, shape: Shape) -> int:
-        # The maps with margins are all made at the start.
-        return stored_window_maps(shape, self.windows) + (len(self.thresholds) - 1) * (1 + len(self.windows))
-
-    def width(self, shape: Shape) -> int:
-        return 2 * len(self.thresholds) * len(self.windows)
+        require_window_fits(max(self.windows), shape, "windows", self.padded)
 
 
 class FSS(BaseDailyMetric):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import BaseDailyMetric
-from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.statistic import Measured, Peak, Statistic, Sums
 
 BYTE_RANGE = 255
@@ -35,33 +35,44 @@ class Pixels:
         return 1.0 if self.rescale is None or self.as_bytes else 1 / self.rescale
 
 
-def pixel_fields(frames: Frames, pixels: Pixels) -> tuple[Tensor, Tensor]:
-    preds, target = frames.preds, frames.target
-    if pixels.rescale is not None and pixels.clip:
-        preds = preds.clamp(0, pixels.rescale)
+def to_pixels(values: Tensor, field: str, pixels: Pixels) -> Tensor:
+    if pixels.rescale is not None and pixels.clip and field == "preds":
+        values = values.clamp(0, pixels.rescale)
     if pixels.rescale is not None and pixels.as_bytes:
         # In float32 whatever the input, since the rounding decides which byte a value falls in.
-        preds, target = ((x.float() * (BYTE_RANGE / pixels.rescale)).floor().to(x.dtype) for x in (preds, target))
-    return preds, target
+        values = (values.float() * (BYTE_RANGE / pixels.rescale)).floor().to(values.dtype)
+    return values
 
 
+@shared
+def pixel_fields(frames: Frames, pixels: Pixels) -> tuple[Tensor, Tensor]:
+    frames.note_landmarks(pixels.rescale or 0.0)
+    return to_pixels(frames.preds, "preds", pixels), to_pixels(frames.target, "target", pixels)
+
+
+@shared
 def pixel_error(frames: Frames, pixels: Pixels) -> Tensor:
     if not pixels.clip and not pixels.as_bytes:
         return frames.error
-    preds, target = frames.shared(pixel_fields, pixels)
+    preds, target = pixel_fields(frames, pixels)
     return preds - target
+
+
+@shared
+def extremes(frames: Frames, field: str) -> tuple[Peak, Peak]:
+    """The highest and the lowest of "preds" or "target"."""
+    return frames.highest(getattr(frames, field)), frames.lowest(getattr(frames, field))
 
 
 class Extremes(Statistic, name="extremes"):
     """The span of each field and, for data said to be bytes, whether it has fractions."""
 
     fractions: bool
-    pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
         measured: dict[str, Tensor | Peak] = {"cells": frames.cells}
         for name, values in (("preds", frames.preds), ("target", frames.target)):
-            measured |= {f"{name}_high": frames.highest(values), f"{name}_low": frames.lowest(values)}
+            measured |= zip((f"{name}_high", f"{name}_low"), extremes(frames, name), strict=True)
             if self.fractions:
                 measured[f"{name}_fraction"] = Peak(frames.grid_max(values - values.floor()))
         return measured
@@ -70,10 +81,12 @@ class Extremes(Statistic, name="extremes"):
 class DataRangeMixin(BaseDailyMetric):
     """Checks at `compute()` that the data is on the scale that the metric was told."""
 
-    checks_range: ClassVar[bool] = True
+    #: The option that gives the range, and what to do if the targets do not fit it.
+    range_option: ClassVar[str] = "data_range"
+    range_advice: ClassVar[str] = "Set `data_range` to the range of the data, or rescale it."
 
     def __init__(self, *statistics: Statistic, expected_range: float | None = None, **options: Any) -> None:
-        self.expected_range = expected_range if self.checks_range else None
+        self.expected_range = expected_range
         self._extremes = Extremes(expected_range == BYTE_RANGE)
         super().__init__(*statistics, *([] if self.expected_range is None else [self._extremes]), **options)
 
@@ -81,7 +94,7 @@ class DataRangeMixin(BaseDailyMetric):
         yield from super().review(sums)
         if self.expected_range is not None:
             if problem := self._wrong_scale(sums, "target", self.expected_range):
-                raise ValueError(f"The targets {problem}. Set `data_range` to the range of the data, or rescale it.")
+                raise ValueError(f"The targets {problem}. {self.range_advice}")
             if problem := self._wrong_scale(sums, "preds", self.expected_range):
                 yield f"The forecasts {problem}. They are scored as they are, so check their scale."
 
@@ -89,7 +102,7 @@ class DataRangeMixin(BaseDailyMetric):
         peaks = sums.of(self._extremes).fields
         high, low = float(peaks[f"{field}_high"]), -float(peaks[f"{field}_low"])
         if high - low > 2 * expected:
-            return f"run from {low:.4g} to {high:.4g}, over twice `data_range={expected:g}`"
+            return f"run from {low:.4g} to {high:.4g}, over twice `{self.range_option}={expected:g}`"
         if self._extremes.fractions and high <= 1 and peaks[f"{field}_fraction"] > 0:
-            return f"are fractions that never exceed 1, but `data_range={expected:g}`"
+            return f"are fractions that never exceed 1, but `{self.range_option}={expected:g}`"
         return None

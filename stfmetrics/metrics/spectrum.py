@@ -32,6 +32,7 @@ class RingPower(Statistic, name="ring_power"):
     """The mean power in each ring. There are as many as the grid is long, so that grids that differ never mix."""
 
     compilable = False
+    needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
         cells = grid_sum(frames.scored_map).expand(frames.count, -1)
@@ -44,24 +45,16 @@ class RingPower(Statistic, name="ring_power"):
     def _spectrum(self, frames: Frames, values: Tensor, cells: Tensor) -> Tensor:
         mean = grid_sum(values) / cells.clamp(min=1)
         # Float64, because a smooth field's power falls by more orders of magnitude than float32 holds.
-        coefficients = torch.fft.rfft2(frames.masked(values - mean[..., None]))
-        coefficients = torch.view_as_real(coefficients).square_()
+        squares = torch.view_as_real(torch.fft.rfft2(frames.masked(values - mean[..., None]))).square()
         ring, weights = _rings(frames.height, frames.width)
-        power = (coefficients[..., 0] + coefficients[..., 1]).flatten(1).mul_(weights.on(frames.device, torch.float64))
+        power = (squares[..., 0] + squares[..., 1]).flatten(1) * weights.on(frames.device, torch.float64)
         rings = power.new_zeros(frames.count, max(frames.height, frames.width))
-        rings.scatter_add_(1, ring.on(frames.device, torch.int64).expand_as(power), power)
-        rings[:, :1] = mean * mean * (frames.height * frames.width)
-        return rings[:, None]
+        rings = rings.scatter_add(1, ring.on(frames.device, torch.int64).expand_as(power), power)
+        return torch.cat([mean * mean * (frames.height * frames.width), rings[:, 1:]], 1)[:, None]
 
     def check(self, shape: Shape) -> None:
         if max(shape.height, shape.width) < 3:
             raise ValueError("A spectrum needs a grid at least 3 cells long. Check `layout=`.")
-
-    def maps(self, shape: Shape) -> int:
-        return 10
-
-    def width(self, shape: Shape) -> int:
-        return 1 + 2 * max(shape.height, shape.width)
 
 
 def _resolved(power: Tensor) -> Tensor:
@@ -74,6 +67,7 @@ class _SpectrumMetric(BaseDailyMetric):
         "regions": "a spectrum belongs to the whole grid, so crop the fields instead",
         "weights": "a spectrum weighs every cell alike",
     }
+    default_members = "each"
 
     def __init__(self, **options: Any) -> None:
         super().__init__(RingPower(), **options)

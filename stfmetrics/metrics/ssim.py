@@ -8,19 +8,9 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.maps import grid_sum
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.measure.windows import extended, on_grid, require_window_fits, smoothed, whole_windows
-from stfmetrics.metrics.scale import DataRangeMixin, Pixels, pixel_fields
-
-
-def _count_or_one(frames: Frames) -> Tensor:
-    return grid_sum(frames.scored_map).clamp(min=1)
-
-
-def _positions(frames: Frames, size: int) -> Tensor:
-    whole = whole_windows(frames, size)
-    return frames.total_of_windows(frames.scored_map[:, size - 1 :, size - 1 :] if whole is None else whole, size // 2)
+from stfmetrics.measure.windows import Smoothing, require_window_fits
+from stfmetrics.metrics.scale import DataRangeMixin, Pixels, extremes, pixel_fields, to_pixels
 
 
 class Similarity(Statistic, name="similarity"):
@@ -32,6 +22,7 @@ class Similarity(Statistic, name="similarity"):
     variance_constant: float
     padded: bool
     pixels: Pixels
+    needs_grid = True
 
     @cached_property
     def window(self) -> list[float]:
@@ -43,46 +34,28 @@ class Similarity(Statistic, name="similarity"):
         return weights
 
     def measure(self, frames: Frames) -> Measured:
-        lost = 0 if self.padded else self.size - 1
-        quarter = on_grid(self._quarter_of_ssim(frames), frames.height - lost, frames.width - lost, self.size)
-        if self.padded:
-            return {"similarity": 4 * frames.total(quarter), "positions": frames.cells}
-        whole = whole_windows(frames, self.size)
-        return {
-            "similarity": 4 * frames.total_of_windows(quarter if whole is None else quarter * whole, self.size // 2),
-            "positions": frames.of_mask(_positions, self.size),
-        }
-
-    def _quarter_of_ssim(self, frames: Frames) -> Tensor:
-        preds, target = frames.shared(pixel_fields, self.pixels)
+        window = Smoothing(frames, self.window, self.padded)
+        preds, target = pixel_fields(frames, self.pixels)
+        p, t = self._typical(frames, "preds"), self._typical(frames, "target")
         # With s = p + t and d = p - t, four filtered maps give what the usual five do, and equal fields give exactly 1.
-        mean_s, variance_s = self._local_moments(frames, preds + target)
-        mean_d, variance_d = self._local_moments(frames, preds - target)
+        mean_s, variance_s = window.moments(preds + target, p + t)
+        mean_d, variance_d = window.moments(preds - target, p - t)
         # In these terms each of SSIM's two factors is 1 - 2 d / (s + d + 2 c).
-        square_d = mean_d.mul_(mean_d)
-        brightness = square_d.div_(square_d.addcmul(mean_s, mean_s).add_(2 * self.mean_constant))
-        structure = variance_d.div_(variance_s.add_(variance_d).add_(2 * self.variance_constant))
-        return brightness.sub_(0.5).mul_(structure.sub_(0.5))
+        square_d = mean_d * mean_d
+        brightness = 0.5 - square_d / (square_d.addcmul(mean_s, mean_s) + 2 * self.mean_constant)
+        structure = 0.5 - variance_d / (variance_s + variance_d + 2 * self.variance_constant)
+        return {"similarity": 4 * window.total(brightness * structure), "positions": window.total(None)}
 
-    def _local_moments(self, frames: Frames, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the variance in each window, as flat maps."""
-        # About the frame's mean, or float32 would lose the variance of data in kelvin.
-        offset = (grid_sum(values) / frames.of_mask(_count_or_one)).to(values.dtype)
-        margin, zero = self.size // 2 if self.padded else 0, -offset[..., None]
-        values = extended(values + zero, 1, margin, margin, zero)
-        mean = smoothed(values, self.window, margin, zero)
-        variance = smoothed(values * values, self.window, margin, zero * zero).addcmul_(mean, mean, value=-1)
-        return mean.add_(offset), variance
+    def _typical(self, frames: Frames, field: str) -> Tensor:
+        """The middle of each frame's values, of which a wild one far from 0 takes no part."""
+        high, minus_low = (peak.values for peak in extremes(frames, field))
+        high, low = (to_pixels(x, field, self.pixels) for x in (high, -minus_low))
+        nearest, reach = high.clamp(max=0) + low.clamp(min=0), 100 * math.sqrt(self.mean_constant)
+        middle = (high.minimum(nearest + reach) + low.maximum(nearest - reach)) / 2
+        return middle.where(high >= low, 0)[:, None, None]
 
     def check(self, shape: Shape) -> None:
-        if not self.padded:
-            require_window_fits(self.size, shape.height, shape.width, "window_size")
-
-    def passes(self, shape: Shape) -> int:
-        return 30 + 10 * self.size
-
-    def maps(self, shape: Shape) -> int:
-        return 10
+        require_window_fits(self.size, shape, "window_size", self.padded)
 
 
 class SSIM(DataRangeMixin):

@@ -10,8 +10,9 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.measure.arrays import Constant
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.statistic import Measured, Statistic, Sums
 from stfmetrics.metrics.distribution import CellCount, Histogram
+from stfmetrics.metrics.scale import Extremes
 from stfmetrics.rainnet.rain import RainMetric, RainStatistic, rain
 
 # The leading bits of a float32 are a logarithmic scale that is exact on every device. Keeping 9 of the 23 bits
@@ -20,6 +21,9 @@ _DROPPED_BITS = 14
 _FIRST_KEY, _LAST_KEY = ((127 + exponent) << 23 - _DROPPED_BITS for exponent in (-9, 11))
 # Most cells are dry. Neighbours take different bins, or each addition would wait for the last.
 _DRY_BINS = 32
+_RANGE = Extremes(fractions=False)
+# In mm/h: the lowest bin, and a rate that any rain in mm/h passes and none in mm/s does.
+_LEAST_RATE, _LIGHT_RAIN = 2**-9, 0.1
 
 
 @cache
@@ -31,15 +35,11 @@ def _rain_edges() -> Constant:
 class RainHistogram(Histogram, RainStatistic, name="rain_histogram"):
     def counts(self, frames: Frames, values: Tensor) -> Tensor:
         # A negative rate has a negative key, and so joins the dry cells.
-        keys = (values.float().view(torch.int32) >> _DROPPED_BITS).sub_(_FIRST_KEY - _DRY_BINS)
+        keys = (values.float().view(torch.int32) >> _DROPPED_BITS) - (_FIRST_KEY - _DRY_BINS)
         dry_bin = torch.arange(frames.width, dtype=torch.int32, device=frames.device) % _DRY_BINS
         last = _LAST_KEY - _FIRST_KEY + _DRY_BINS
-        counts = frames.binned(keys.clamp_min_(dry_bin).clamp_max_(last).long(), last + 1)
-        counts[..., _DRY_BINS - 1] = counts[..., :_DRY_BINS].sum(-1)
-        return counts[..., _DRY_BINS - 1 :]
-
-    def passes(self, shape: Shape) -> int:
-        return 50
+        counts = frames.binned(keys.clamp_min(dry_bin).clamp_max(last).long(), last + 1)
+        return torch.cat([counts[..., :_DRY_BINS].sum(-1, keepdim=True), counts[..., _DRY_BINS:]], -1)
 
 
 class MPPE(RainMetric):
@@ -55,7 +55,7 @@ class MPPE(RainMetric):
     refuses: ClassVar[Mapping[str, str]] = {}
 
     def statistics(self) -> list[Statistic]:
-        return [RainHistogram(_rain_edges()), CellCount()]
+        return [RainHistogram(_rain_edges()), CellCount(), _RANGE]
 
     def _peak(self, sums: Sums, field: str) -> Tensor:
         return RainHistogram(_rain_edges()).quantiles(sums, field, (self.quantile,), below=0.0)[..., 0]
@@ -70,6 +70,12 @@ class MPPE(RainMetric):
     def review(self, sums: Sums) -> Iterator[str]:
         if self._peak(sums, "target").isinf().any():
             raise ValueError("The targets' peak is over 2048 mm/h. Pass rain rates in mm/h, with NaN for fill values.")
+        wettest = float(sums.of(_RANGE).target_high)
+        problem = f"The targets never exceed {wettest:.2g}, and MPPE counts rates under 0.002 mm/h as 0."
+        if 0 < wettest < _LEAST_RATE:
+            raise ValueError(f"{problem} Pass rain rates in mm/h: m/s times 3.6e6, or kg m-2 s-1 times 3600.")
+        if 0 < wettest < _LIGHT_RAIN:
+            yield f"{problem} Check that they are in mm/h, and not in m/h or kg m-2 s-1."
         if self._peak(sums, "preds").isinf().any():
             yield "The forecasts' peak is over 2048 mm/h, so MPPE is NaN."
 
@@ -77,41 +83,35 @@ class MPPE(RainMetric):
 class CumulativeErrors(RainStatistic, name="cumulative_errors"):
     """At each lead n, the squares of the error and of the truth summed over leads 1..n, divided by n."""
 
-    whole_samples = True
+    reads_history = True
 
     def measure(self, frames: Frames) -> Measured:
-        error = truth = torch.zeros((), dtype=frames.dtype, device=frames.device)
-        rows = []
-        for leads, step in enumerate(frames.by_lead(), 1):
-            preds, target = rain(step)
-            error, truth = preds.sub_(target).add_(error), target.add_(truth)
-            rows.append((step.total(error * error) / leads, step.total(truth * truth) / leads, step.cells))
-        columns = (torch.stack(column, 1).flatten(0, 1) for column in zip(*rows, strict=True))
-        return dict(zip(("error", "truth", "cells"), columns, strict=True))
+        preds, target = rain(frames)
+        error, truth = frames.running_total(preds - target), frames.running_total(target)
+        leads = frames.running_total(torch.ones_like(target[:, :1, 0]))
+        return {
+            "error": frames.total(error * error) / leads,
+            "truth": frames.total(truth * truth) / leads,
+            "cells": frames.cells,
+        }
 
 
 class RunningMaps(RainStatistic, name="running_maps"):
     """For each cell, the error, the truth and the weight, each summed over the whole record."""
 
-    whole_samples = True
+    reads_history = True
     weighted = False
 
     def measure(self, frames: Frames) -> Measured:
-        totals: Tensor | float = 0.0
-        for step in frames.by_lead():
-            preds, target = rain(step)
-            weight = step.masked(torch.ones_like(target) if step.weights is None else step.weights.expand_as(target))
-            totals = torch.stack([preds - target, target, weight], 1).double().add_(totals)
-        assert isinstance(totals, Tensor)
-        masks = frames.region_masks
-        error, truth, weight = (totals[:, :, None] if masks is None else totals[:, :, None] * masks).unbind(1)
-        return {"error": error, "truth": truth, "weight": weight}
+        preds, target = rain(frames)
+        weight = torch.ones_like(target) if frames.weights is None else frames.weights.expand_as(target)
+        return {
+            name: frames.by_cell(values)
+            for name, values in (("error", preds - target), ("truth", target), ("weight", weight))
+        }
 
-    def maps(self, shape: Shape) -> int:
-        return 20
-
-    def width(self, shape: Shape) -> int:
-        return 3 * shape.height * shape.width // shape.leads
+    def per_frame(self, sums: Sums) -> Mapping[str, Tensor]:
+        return {name: values.sum(1, keepdim=True) for name, values in sums.fields.items()}
 
 
 class CPMSE(RainMetric):
@@ -159,7 +159,6 @@ class CPMSE(RainMetric):
 class ScoredSteps(Statistic, name="scored_steps"):
     """How many frames of the record have a scored cell."""
 
-    pointwise = True
     weighted = False
 
     def measure(self, frames: Frames) -> Measured:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.centroid import centre, scored_moments
 from stfmetrics.rainnet.rain import RainMetric, RainStatistic
@@ -17,12 +17,14 @@ from stfmetrics.rainnet.rain import RainMetric, RainStatistic
 _STANDSTILL = 1e-4
 
 
+@shared
 def _heavy(frames: Frames, threshold: float) -> tuple[Tensor, Tensor]:
     return frames.events(threshold, inclusive=True)
 
 
+@shared
 def _heavy_cells(frames: Frames, threshold: float) -> list[Tensor]:
-    return [frames.total(heavy, zeroed=True) for heavy in frames.shared(_heavy, threshold)]
+    return [frames.total(heavy) for heavy in _heavy(frames, threshold)]
 
 
 def _largest_region(heavy: Tensor) -> Tensor:
@@ -38,23 +40,23 @@ def _largest_region(heavy: Tensor) -> Tensor:
     return torch.stack(regions)
 
 
+@shared
 def _centre_moments(frames: Frames, threshold: float, largest: bool) -> Mapping[str, Tensor]:
-    forecast, observed = (_largest_region(heavy) if largest else heavy for heavy in frames.shared(_heavy, threshold))
+    forecast, observed = (_largest_region(heavy) if largest else heavy for heavy in _heavy(frames, threshold))
     return {
         "forecast": frames.moments(forecast * frames.preds),
         "forecast_rain": frames.moments(frames.preds.relu()),
-        "scored": frames.of_mask(scored_moments),
+        "scored": scored_moments(frames),
         "observed": frames.moments(observed * frames.target),
-        "observed_cells": frames.shared(_heavy_cells, threshold)[1],
+        "observed_cells": _heavy_cells(frames, threshold)[1],
     }
 
 
 class HeavyArea(RainStatistic, name="heavy_area"):
     threshold: float
-    pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
-        forecast, observed = frames.shared(_heavy_cells, self.threshold)
+        forecast, observed = _heavy_cells(frames, self.threshold)
         gap = forecast - observed
         return {"squared": gap * gap, "absolute": gap.abs(), "observed": observed, "frames": frames.cells.sign()}
 
@@ -64,13 +66,14 @@ class CentreDistance(RainStatistic, name="centre_distance"):
 
     threshold: float
     largest: bool
+    needs_grid = True
 
     @property
     def compilable(self) -> bool:
         return not self.largest
 
     def measure(self, frames: Frames) -> Measured:
-        return frames.shared(_centre_moments, self.threshold, self.largest)
+        return _centre_moments(frames, self.threshold, self.largest)
 
     def centres(self, sums: Sums) -> tuple[Tensor, Tensor]:
         """The forecast centre and the observed one, which is NaN with no heavy rain."""
@@ -85,15 +88,6 @@ class CentreDistance(RainStatistic, name="centre_distance"):
             "radius": (sums.observed_cells / math.pi).sqrt() * counted,
             "count": counted.double(),
         }
-
-    def passes(self, shape: Shape) -> int:
-        return 20
-
-    def maps(self, shape: Shape) -> int:
-        return 20 if self.largest else 4
-
-    def width(self, shape: Shape) -> int:
-        return 13
 
 
 class CentreMotion(CentreDistance, name="centre_motion"):
@@ -150,6 +144,13 @@ class HRRE(RainMetric):
 
     def amo(self, sums: Sums) -> Tensor:
         return self.pixel_size**2 * sums.observed / sums.frames
+
+    def review(self, sums: Sums) -> Iterator[str]:
+        if sums.frames.any() and not sums.observed.any():
+            yield (
+                f"The targets have no heavy rain (at least {self.heavy_threshold:.3g} mm/h), so HRRE counts only false "
+                "alarms. Check that the rates are in mm/h."
+            )
 
 
 class _CentreMetric(RainMetric):

@@ -15,7 +15,7 @@ from stfmetrics.core.state import AXES
 # heed `sample_weight`, and results of format 1 have them too.
 _WEIGHTS = {
     "cell_count": ["count"],
-    "contingency": ["cells"],
+    "contingency": ["hits", "misses", "false_alarms", "correct_negatives"],
     "cumulative_errors": ["cells"],
     "ensemble_distances": ["cells"],
     "errors": ["cells"],
@@ -23,6 +23,7 @@ _WEIGHTS = {
     "heavy_area": ["frames"],
     "histogram": ["target"],
     "moments": ["count"],
+    "probability_errors": ["cells"],
     "rain_histogram": ["target"],
     "ranks": ["ranks"],
     "ring_power": ["frames"],

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.cells import Cells, allowed_cells, cell_sizes
+from stfmetrics.core.cells import allowed_cells, cell_sizes
 from stfmetrics.measure.arrays import Constant
-from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.frames import Frames, shared
+from stfmetrics.measure.regions import Cells
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.ensemble import members_in_event
 from stfmetrics.seaice.checks import SicOnlyMetricMixin
@@ -17,6 +18,7 @@ from stfmetrics.seaice.checks import SicOnlyMetricMixin
 ICE_THRESHOLD = 0.15
 
 
+@shared
 def ice(frames: Frames, threshold: float) -> tuple[Tensor, Tensor]:
     """Where the forecast has ice, and where the truth does."""
     return frames.events(threshold)
@@ -29,8 +31,8 @@ class AreaStatistic(Statistic):
     area: Constant | None
 
     def by_area(self, frames: Frames, values: Tensor) -> Tensor:
-        """The total of a map that is 0 on excluded cells."""
-        return frames.total(values if self.area is None else values * frames.constant(self.area), zeroed=True)
+        """The total of a map, times each cell's area."""
+        return frames.total(values if self.area is None else values * frames.constant(self.area))
 
     def by_length(self, frames: Frames, values: Tensor) -> Tensor:
         """Scale a map by the length of each cell's side."""
@@ -44,10 +46,8 @@ class AreaStatistic(Statistic):
 class IceDisagreement(AreaStatistic, name="ice_disagreement"):
     """Where just one field has ice: in all (`wrong`), signed (`net`), and by the size of each frame's net."""
 
-    pointwise = True
-
     def measure(self, frames: Frames) -> Measured:
-        forecast, observed = frames.shared(ice, self.threshold)
+        forecast, observed = ice(frames, self.threshold)
         surplus = forecast - observed
         net = self.by_area(frames, surplus)
         return {
@@ -163,8 +163,6 @@ class IceEdgeErrorComponents(MeanIceAreaMetric):
 
 
 class AreaError(AreaStatistic, name="area_error"):
-    pointwise = True
-
     def measure(self, frames: Frames) -> Measured:
         return {"error": self.by_area(frames, frames.error), "frames": frames.cells.sign()}
 
@@ -180,16 +178,13 @@ class SeaIceAreaError(MeanIceAreaMetric):
 
 
 class IceProbabilityError(AreaStatistic, name="ice_probability_error"):
-    pointwise = True
     uses_members = True
+    least_members = 1
 
     def measure(self, frames: Frames) -> Measured:
-        share = members_in_event(frames, self.threshold, False) / frames.member_count
+        share = members_in_event(frames, self.threshold, False) / frames.for_each_cell(frames.present_members)
         miss = share - frames.event(frames.target, "target", self.threshold)
         return {"squared": self.by_area(frames, miss * miss), "frames": frames.cells.sign()}
-
-    def passes(self, shape: Shape) -> int:
-        return 5 + 4 * shape.members
 
 
 class SpatialProbabilityScore(MeanIceAreaMetric):

@@ -12,6 +12,7 @@ from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.maps import indicator
 from stfmetrics.measure.statistic import Measured, Peak, Shape, Statistic, Sums, require_one_channel
 from stfmetrics.metrics.errors import Totals
+from stfmetrics.metrics.scale import extremes
 
 # Under the 0.004 by which NSIDC's first flag exceeds 1.
 _ROUNDING = 1e-3
@@ -23,33 +24,32 @@ class IceUnderLand(Statistic, name="ice_under_land"):
     """Whether the truth has ice on scored cells, and partial ice on land."""
 
     land: Constant
-    pointwise = True
 
     def measure(self, frames: Frames) -> Measured:
         low, high = _MARGINAL_ICE
-        marginal = indicator(torch.lt, (frames.unmasked_target - (low + high) / 2).abs_(), (high - low) / 2)
-        above_zero = (frames.shared(_highest_target).view(-1, 1, 1) - frames.limit("target", 0.0)).flatten()
+        marginal = indicator(torch.lt, (frames.unmasked_target - (low + high) / 2).abs(), (high - low) / 2)
+        above_zero = (_highest_target(frames).view(-1, 1, 1) - frames.limit("target", 0.0)).flatten()
         return {
             "cells": frames.cells,
             "scored_ice": Peak(above_zero),
-            "land_ice": Peak(frames.grid_max(marginal.mul_(frames.constant(self.land)))),
+            "land_ice": Peak(frames.grid_max(marginal * frames.constant(self.land))),
         }
 
 
 def _highest_target(frames: Frames) -> torch.Tensor:
-    return frames.grid_max(frames.target)
+    return extremes(frames, "target")[0].values.clamp(min=0)
 
 
 class ConcentrationRange(Statistic, name="concentration_range"):
     """The range of the scored truth, less what its dtype's rounding explains."""
 
-    pointwise = True
-
     def measure(self, frames: Frames) -> Measured:
         return {
             "cells": frames.cells,
-            "above": Peak(frames.shared(_highest_target) - frames.limit("target", 1.0)),
-            "below": Peak(frames.limit("target", 0.0, inclusive=True) - frames.grid_min(frames.target)),
+            "above": Peak(_highest_target(frames) - frames.limit("target", 1.0)),
+            "below": Peak(
+                frames.limit("target", 0.0, inclusive=True) + extremes(frames, "target")[1].values.clamp(min=0)
+            ),
         }
 
     def check(self, shape: Shape) -> None:

@@ -32,8 +32,6 @@ class CentroidErrorPerForecastDay(CentroidError, SicOnlyMetricMixin):
 class SSIMPerForecastDay(SSIM, LandCheckMixin):
     """Structural similarity of the concentration: `SSIM` with `padding="zeros"`. From -1 to 1; 1 is perfect.
 
-    It takes any values, so `max_val` is not checked against the data.
-
     Args:
         max_val: The span of the data.
         filter_size: The Gaussian window's odd size, in cells.
@@ -42,7 +40,8 @@ class SSIMPerForecastDay(SSIM, LandCheckMixin):
     Source: icenet-mp.
     """
 
-    checks_range = False
+    range_option = "max_val"
+    range_advice = "If they are in percent, divide by 100. If they hold flags, mask those. Otherwise set `max_val`."
     refuses = {
         "data_range": "here it is `max_val`",
         "window_size": "here it is `filter_size`",

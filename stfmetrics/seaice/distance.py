@@ -5,50 +5,27 @@ from torch import Tensor
 
 from stfmetrics.measure.arrays import Constant
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
+from stfmetrics.measure.nearest import nearest_distances
+from stfmetrics.measure.statistic import Measured, Statistic, Sums
 from stfmetrics.seaice.area import AreaStatistic, BaseIceAreaMetric
 from stfmetrics.seaice.edge import edges
-
-
-def _distances(edge: Tensor, other: Tensor) -> Tensor:
-    """At each cell of `edge`, the distance to the nearest cell of `other`."""
-    from kornia.contrib import distance_transform
-
-    # The transform's work grows with the cube of the side, so it gets only the box that holds the edges.
-    rows, columns = ((edge.amax((0, axis)) + other.amax((0, axis))).nonzero() for axis in (2, 1))
-    if not len(rows):
-        return edge
-    box = (slice(None), slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1))
-    inside = distance_transform(other[box][:, None])[:, 0]
-    distances = edge.clone()
-    distances[box] *= inside
-    return distances
 
 
 class EdgeDistances(AreaStatistic, name="edge_distances"):
     """The three kinds of distance, for each frame that has both edges."""
 
     compilable = False
+    needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
-        both = frames.shared(edges, self.threshold)
-        masks = frames.region_masks
-        means, farthest, counted = [], [], []
-        for edge, other in (both, both[::-1]):
-            distances = self.by_length(frames, _distances(edge, other))
-            cells = frames.total(edge, zeroed=True)
-            means.append(frames.total(distances, zeroed=True) / cells)
-            by_region = [distances] if masks is None else (distances * mask for mask in masks)
-            farthest.append(torch.stack([inside.amax((-2, -1)) for inside in by_region], 1).double())
-            counted.append(cells > 0)
-            del distances, by_region
-        # With no edge to measure to, the transform gives zeros, which would look perfect.
-        has_both = counted[0] & counted[1]
-        kinds = torch.stack([(means[0] + means[1]) / 2, torch.maximum(*means), torch.maximum(*farthest)], -1)
+        both = edges(frames, self.threshold)
+        distances = [self.by_length(frames, values) for values in nearest_distances(*both)]
+        cells = [frames.total(edge) for edge in both]
+        forecast, observed = (frames.total(values) / count for values, count in zip(distances, cells, strict=True))
+        farthest = frames.largest(torch.maximum(*distances))
+        kinds = torch.stack([(forecast + observed) / 2, torch.maximum(forecast, observed), farthest], -1)
+        has_both = (cells[0] > 0) & (cells[1] > 0)
         return {"distances": kinds.where(has_both[..., None], 0), "frames": has_both.double()}
-
-    def maps(self, shape: Shape) -> int:
-        return 16
 
 
 class IceEdgeDistance(BaseIceAreaMetric):

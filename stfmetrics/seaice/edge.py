@@ -9,10 +9,10 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.measure.arrays import Constant
-from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.maps import stored
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
-from stfmetrics.measure.windows import event_counts, side_neighbours, stored_window_maps, window_maps
+from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio, stacked
+from stfmetrics.measure.windows import require_window_fits, side_neighbours, window_counts
 from stfmetrics.seaice.area import (
     ICE_THRESHOLD,
     AreaStatistic,
@@ -26,11 +26,11 @@ from stfmetrics.seaice.checks import SicOnlyMetricMixin
 _USEFUL_FSS = 0.5
 
 
+@shared
 def edges(frames: Frames, threshold: float) -> tuple[Tensor, Tensor]:
     """The forecast's edge cells, and the truth's."""
-    scored = 1 if frames.scored is None else frames.scored
-    covers = frames.shared(ice, threshold)
-    forecast, observed = (stored(side_neighbours(scored - cover).clamp_max_(cover)) for cover in covers)
+    covers = ice(frames, threshold)
+    forecast, observed = (stored(side_neighbours(frames.scored_map - cover).clamp_max(cover)) for cover in covers)
     return forecast, observed
 
 
@@ -38,10 +38,11 @@ class EdgeLength(AreaStatistic, name="edge_length"):
     """The length of both edges together."""
 
     melsom: bool
+    needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
-        forecast, observed = map(self._lengths, frames.shared(edges, self.threshold))
-        return {"length": frames.total(self.by_length(frames, forecast + observed), zeroed=True)}
+        forecast, observed = map(self._lengths, edges(frames, self.threshold))
+        return {"length": frames.total(self.by_length(frames, forecast + observed))}
 
     def _lengths(self, edge: Tensor) -> Tensor:
         if not self.melsom:
@@ -49,12 +50,6 @@ class EdgeLength(AreaStatistic, name="edge_length"):
         # Each of the two ends of a cell that has no edge cell beside it leaves along a diagonal.
         diagonal_ends = (2 - side_neighbours(edge)).relu()
         return edge * (1 + (math.sqrt(2) - 1) / 2 * diagonal_ends)
-
-    def passes(self, shape: Shape) -> int:
-        return 35 if self.melsom else 18
-
-    def maps(self, shape: Shape) -> int:
-        return 8
 
 
 class DistanceAveragedIceEdgeErrorPerForecastDay(BaseIceAreaMetric):
@@ -84,36 +79,25 @@ class DistanceAveragedIceEdgeErrorPerForecastDay(BaseIceAreaMetric):
         return 2 * self.pixel_size * ratio(sums.wrong, sums.of(self._length).length)
 
 
-def _window_centres(frames: Frames) -> Tensor:
-    return frames.total(torch.ones_like(frames.scored_map[:1]), zeroed=True)
-
-
 class EdgeFractions(Statistic, name="edge_fractions"):
     """How the shares of edge cells differ between the two fields, in windows centred on every cell, land included."""
 
     threshold: float
     sizes: tuple[int, ...]
+    needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
-        windows = event_counts(*frames.shared(edges, self.threshold), self.sizes, zeros=True)
-        centres = frames.of_mask(_window_centres)
-        errors, references = [], []
-        for size, (gap, both) in zip(self.sizes, windows, strict=True):
-            error = frames.total(gap * gap, zeroed=True) / size**4
-            of_edges = (error + frames.total(both * both, zeroed=True) / size**4) / 2
-            of_the_rest = of_edges + 2 * (centres - frames.total(both, zeroed=True) / size**2)
-            errors.append(error)
-            references.append(torch.minimum(of_edges, of_the_rest))
-        return {"error": torch.stack(errors, -1), "reference": torch.stack(references, -1)}
+        counts, rows = window_counts(*edges(frames, self.threshold), self.sizes, padded=True), []
+        for size, (f, o) in zip(self.sizes, counts, strict=True):
+            gap, both = f - o, f + o
+            error = frames.total_everywhere(gap * gap) / size**4
+            of_edges = (error + frames.total_everywhere(both * both) / size**4) / 2
+            of_the_rest = of_edges + 2 * (frames.weight_everywhere - frames.total_everywhere(both) / size**2)
+            rows.append((error, torch.minimum(of_edges, of_the_rest)))
+        return stacked(("error", "reference"), rows)
 
-    def passes(self, shape: Shape) -> int:
-        return sum(8 + 6 * size.bit_length() for size in self.sizes)
-
-    def maps(self, shape: Shape) -> int:
-        return 4 + window_maps(shape, self.sizes)
-
-    def compiled_maps(self, shape: Shape) -> int:
-        return 4 + stored_window_maps(shape, self.sizes)
+    def check(self, shape: Shape) -> None:
+        require_window_fits(max(self.sizes), shape, "neighbourhood_size", padded=True)
 
 
 class FractionalSkillScorePerForecastDay(SicOnlyMetricMixin):

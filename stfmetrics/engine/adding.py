@@ -1,0 +1,180 @@
+"""From each frame's sums to the state: pooling channels, weighing, and adding by lead, group and bootstrap draw."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from stfmetrics.engine.inputs import Batch
+from stfmetrics.engine.measuring import Rows
+from stfmetrics.engine.packing import Schema, joined, pack, rebased, rebases
+from stfmetrics.engine.setup import Setup
+from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
+
+
+class Account(NamedTuple):
+    """The form of one statistic's state."""
+
+    schema: Schema
+    shape: tuple[int, ...]  # (replicate, step, group, channel, region, K)
+    members: int  # or 0, where the member count does not matter
+
+
+class Holder(Protocol):
+    """Where a statistic's state is kept between updates."""
+
+    sums: Tensor | None
+    peaks: Tensor | None
+    ledger: "Ledger | None"
+
+    def admit(self, shape: tuple[int, ...], members: int) -> None: ...
+
+    def move_into(self, account: Account, sums: Tensor, peaks: Tensor | None) -> None: ...
+
+    def count_faults(self, faults: Mapping[str, Tensor]) -> None: ...
+
+
+@dataclass(eq=False)
+class Ledger:
+    """The states of several statistics side by side in a few tensors, so that one addition serves them all."""
+
+    accounts: tuple[Account, ...]
+    #: The sums for each count of steps, and then any peaks.
+    tensors: list[Tensor]
+    #: Each statistic's sums and peaks.
+    views: list[tuple[Tensor, Tensor | None]]
+
+    @classmethod
+    def empty(cls, accounts: tuple[Account, ...], device: torch.device) -> "Ledger":
+        tensors, sums = [], {}
+        # A tensor made in inference mode could not be added to outside it.
+        with torch.inference_mode(False):
+            for places in _by_steps(accounts):
+                widths = [accounts[place].shape[-1] for place in places]
+                shape = (*accounts[places[0]].shape[:-1], sum(widths))
+                tensors.append(torch.zeros(shape, dtype=torch.float64, device=device))
+                sums |= zip(places, tensors[-1].split_with_sizes(widths, -1), strict=True)
+            counts = [len(account.schema.peaks) for account in accounts]
+            peaks = tensors[0].new_full((accounts[0].shape[3], sum(counts)), -math.inf)
+            parts = [part if part.numel() else None for part in peaks.split_with_sizes(counts, -1)]
+        return cls(accounts, tensors + [peaks] * any(counts), [(sums[n], part) for n, part in enumerate(parts)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy's views might no longer be views, so it starts a ledger of its own.
+        return type(None), ()
+
+
+def _by_steps(accounts: Sequence[Account]) -> list[list[int]]:
+    places: dict[int, list[int]] = {}
+    for place, account in enumerate(accounts):
+        places.setdefault(account.shape[1], []).append(place)
+    return list(places.values())
+
+
+class Adder:
+    """Adds the rows of some statistics to a ledger, in plain torch that is traced and compiled like theirs."""
+
+    def __init__(
+        self, setup: Setup, statistics: Sequence[Statistic], schemas: Sequence[Schema], batch: Batch, example: Tensor
+    ) -> None:
+        self._statistics, self._schemas, self._device = statistics, schemas, batch.device
+        self._groups = len(setup.groups) if setup.groups else 1
+        self._pools = not setup.per_channel and batch.shape.channels > 1
+        self._widths = [sum(schema.widths) for schema in schemas]
+        self._peak_counts = [len(schema.peaks) for schema in schemas]
+        sample = example[0].expand(1, batch.shape.leads, 1 if self._pools else batch.shape.channels, -1, -1)
+        extras, accounts = {name: values[:1] for name, values in batch.extras.items()}, []
+        for statistic, schema, sums in zip(statistics, schemas, sample.split_with_sizes(self._widths, -1), strict=True):
+            if terms := _per_frame(statistic, schema, sums, extras):
+                schema, sums = Schema.of(terms, 4, schema.peaks), next(iter(terms.values()))
+            steps = len(setup.leads) if batch.some_leads and setup.leads else sums.shape[1]
+            shape = (1 + setup.bootstrap, steps, self._groups, *sample.shape[2:4], sum(schema.widths))
+            accounts.append(Account(schema, shape, batch.shape.members if statistic.uses_members else 0))
+        self.accounts = tuple(accounts)
+        self._books = _by_steps(accounts)
+
+    def open_ledger(self, holders: Sequence[Holder]) -> Ledger | None:
+        """The ledger that these states are in already, if it suits this adder."""
+        ledger = holders[0].ledger
+        if ledger is None or (ledger.accounts is not self.accounts and ledger.accounts != self.accounts):
+            return None
+        for holder, (sums, peaks) in zip(holders, ledger.views, strict=True):
+            if holder.sums is not sums or holder.peaks is not peaks:
+                return None
+        return ledger if sums.device == self._device else None
+
+    def new_ledger(self, holders: Sequence[Holder]) -> Ledger:
+        ledger = Ledger.empty(self.accounts, self._device)
+        for holder, account, views in zip(holders, self.accounts, ledger.views, strict=True):
+            holder.move_into(account, *views)
+        holders[0].ledger = ledger
+        return ledger
+
+    def add(self, rows: Rows, frames: tuple[int, int], extras: Mapping[str, Tensor], tensors: Sequence[Tensor]) -> None:
+        """Add rows with this many leads and channels for each sample to a ledger's tensors."""
+        sums, *peaks = (values.unflatten(0, (-1, *frames)) for values in rows)
+        if (weight := extras.get("sample_weight")) is not None:
+            # Selecting, where multiplying would let a dropped frame's NaN through.
+            kept = (weight > 0)[..., None]
+            sums, peaks = sums.where(kept[..., None], 0), [values.where(kept, -math.inf) for values in peaks]
+        if peaks:
+            sums = self._raise_peaks(sums, peaks[0], tensors)
+        parts = list((sums.sum(2, keepdim=True) if self._pools else sums).split_with_sizes(self._widths, -1))
+        for place, (statistic, schema) in enumerate(zip(self._statistics, self._schemas, strict=True)):
+            if terms := _per_frame(statistic, schema, parts[place], extras):
+                parts[place] = pack(terms.values(), 4)
+            if statistic == COVERAGE and "is_first_member" in extras:
+                is_first = extras["is_first_member"].view(-1, 1, 1, 1)
+                parts[place] = pack(COVERAGE.once(Sums(schema.unpack(parts[place])), is_first).values(), 4)
+            if weight is not None and statistic.weighted:
+                parts[place] = parts[place] * _at_middle(weight, statistic, parts[place])[..., None, None]
+        for places, book in zip(self._books, tensors, strict=False):
+            statistic, terms_, slots = self._statistics[places[0]], joined([parts[n] for n in places]), None
+            if "slot" in extras and book.shape[1] * self._groups > 1:
+                slots = _at_middle(extras["slot"], statistic, terms_) - statistic.span // 2 * self._groups
+            _accumulate(book, terms_, extras.get("draws"), slots)
+
+    def _raise_peaks(self, sums: Tensor, peaks: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+        """Take in the frames' peaks. Sums that are taken about a peak follow it, those held and those returned."""
+        held = tensors[-1]
+        highest = torch.maximum(held, peaks.amax((0, 1, 2) if self._pools else (0, 1)))
+        if any(map(rebases, self._statistics)):
+            parts = list(sums.split_with_sizes(self._widths, -1))
+            own, old, new = (values.split_with_sizes(self._peak_counts, -1) for values in (peaks, held, highest))
+            for places, book in zip(self._books, tensors, strict=False):
+                states = book.split_with_sizes([self.accounts[n].shape[-1] for n in places], -1)
+                for n, state in zip(places, states, strict=True):
+                    if rebases(statistic := self._statistics[n]):
+                        parts[n] = rebased(statistic, self._schemas[n], parts[n], own[n], new[n])
+                        state.copy_(rebased(statistic, self.accounts[n].schema, state, old[n], new[n]))
+            sums = joined(parts)
+        held.copy_(highest)
+        return sums
+
+
+def _per_frame(
+    statistic: Statistic, schema: Schema, sums: Tensor, extras: Mapping[str, Tensor]
+) -> Mapping[str, Tensor] | None:
+    if type(statistic).per_frame is Statistic.per_frame:
+        return None
+    series = {name: extras[name][..., None, None] for name in statistic.series if name in extras}
+    return statistic.per_frame(Sums(schema.unpack(sums) | series))
+
+
+def _at_middle(by_lead: Tensor, statistic: Statistic, terms: Tensor) -> Tensor:
+    """A step that spans leads takes the weight and the group of its middle lead."""
+    return by_lead.narrow(1, statistic.span // 2, terms.shape[1])
+
+
+def _accumulate(book: Tensor, terms: Tensor, draws: Tensor | None, slots: Tensor | None) -> None:
+    """Add (sample, step, ...) terms into a (replicate, step, group, ...) state."""
+    if slots is not None:
+        drawn = terms.flatten(2)[None] if draws is None else draws.t()[..., None, None] * terms.flatten(2)
+        book.flatten(3).flatten(1, 2).index_add_(1, slots.flatten(), drawn.flatten(1, 2))
+    elif draws is not None:
+        book.flatten(1).addmm_(draws.t(), terms.flatten(1))
+    else:
+        book.add_(terms.sum(0).unsqueeze(1))

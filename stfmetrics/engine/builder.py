@@ -1,0 +1,110 @@
+"""Compiles traced source with Inductor. For a CPU this file runs as a process of its own, and imports only torch."""
+
+import json
+import math
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Job = Mapping[str, Any]
+"""`stages`: each one's source, and how many inputs it takes after the outputs of the one before. `inputs`: each one's
+shape, strides and dtype, and whether its first axis may have any length. `device` and `threads`: where it will run."""
+Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
+
+_OPTIONS = {
+    # By default a loop is cut after a few dozen operations, and each piece reads the inputs again.
+    "max_fusion_size": 4096,
+    "cpp.max_horizontal_fusion_size": 4096,
+    "realize_reads_threshold": 8,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    "cpp.vec_isa_ok": True,
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    "compile_threads": 1,
+}
+
+
+class _Stages(torch.nn.Module):
+    def __init__(self, stages: Sequence[tuple[str, int]]) -> None:
+        super().__init__()
+        self.stages = []
+        for source, count in stages:
+            names: dict[str, Any] = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
+            # The compiler must put a map in memory to take a view of it by strides.
+            names["stored"] = lambda values: values.as_strided(values.shape, values.stride())
+            exec(source, names)
+            self.stages.append((names["run"], count))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs: tuple[Tensor, ...] = ()
+        for run, count in self.stages:
+            outputs, inputs = run(*outputs, *inputs[:count]), inputs[count:]
+        return outputs
+
+
+def examples(job: Job) -> tuple[Tensor, ...]:
+    return tuple(
+        torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=job["device"])
+        for shape, strides, dtype, _ in job["inputs"]
+    )
+
+
+def exported(job: Job) -> Any:
+    """The job as one graph."""
+    sizes = tuple({0: torch.export.Dim.AUTO} if varies else None for *_, varies in job["inputs"])
+    return torch.export.export(_Stages(job["stages"]), examples(job), dynamic_shapes=(sizes,), strict=False)
+
+
+def options(device: str) -> dict[str, Any]:
+    from torch._inductor import list_options
+
+    return {key: value for key, value in _OPTIONS.items() if key in list_options()}
+
+
+def compile_here(job: Job) -> Compiled:
+    """For an accelerator, where a package would need its toolkit. Unlike `torch.compile`'s, this never recompiles."""
+    from torch._inductor import compile as compile_graph
+
+    program = exported(job)
+    fakes = [node.meta["val"] for node in program.graph.nodes if node.op == "placeholder"]
+    function = compile_graph(program.graph_module, fakes, options(job["device"]))
+    return lambda inputs: function(*inputs)
+
+
+def load_package(path: Path) -> Compiled:
+    # `torch._inductor.aoti_load_package` does the same, after a second or two of imports.
+    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).run
+
+
+def _end_with(parent: int, folder: Path) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _build_package(folder: Path, parent: int) -> None:
+    """From `job.json` in the folder, make `package.pt2`."""
+    threading.Thread(target=_end_with, args=(parent, folder), daemon=True).start()
+    from torch._inductor import aoti_compile_and_package
+
+    job = json.loads((folder / "job.json").read_text())
+    torch.set_num_threads(job["threads"])
+    with torch.no_grad():
+        aoti_compile_and_package(
+            exported(job), package_path=str(folder / "package.pt2"), inductor_configs=options("cpu")
+        )
+    # Code that crashes does so here, and not in the user's process.
+    load_package(folder / "package.pt2")([values.zero_() for values in examples(job)])
+
+
+if __name__ == "__main__":
+    _build_package(Path(sys.argv[1]), int(sys.argv[2]))

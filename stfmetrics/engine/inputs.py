@@ -1,0 +1,322 @@
+"""The arguments of one `update`, checked and viewed in the standard axis order."""
+
+import math
+import numbers
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stfmetrics.engine.setup import Setup
+from stfmetrics.measure.arrays import as_tensor, send
+from stfmetrics.measure.statistic import Shape, Statistic
+
+KEYWORDS = ("mask", "sample_weight", "lead", "group", "sample_id", "member_mask")
+
+
+@dataclass
+class Batch:
+    shape: Shape
+    device: torch.device
+    #: What the frames are cut from, by name. Each starts with (sample, lead, channel), of full length or 1.
+    inputs: dict[str, Tensor]
+    #: The inputs that are the same for every frame.
+    common: frozenset[str] = frozenset()
+    #: What goes with each sample: `sample_weight` (sample, lead, channel or 1), `sample_id` (sample,), any series
+    #: (sample, step), and `slot` (sample, lead), the place among the state's leads and groups.
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    #: The batch holds only some of the metric's leads.
+    some_leads: bool = False
+    #: Counts of bad values that were on an accelerator, by the message that `compute()` will raise.
+    faults: dict[str, Tensor] = field(default_factory=dict)
+
+    def require(self, valid: Tensor, message: str) -> Tensor:
+        """Raise now if the values are on the CPU. Elsewhere that would wait, so count them for `compute()`."""
+        if not valid.is_cpu:
+            self.faults[message] = (~valid).sum()
+        elif not valid.all():
+            raise ValueError(message)
+        return send(valid, self.device)
+
+    def signature(self) -> Hashable:
+        """All that a plan depends on, which the count of samples is not part of."""
+        inputs = tuple((name, x.dtype, x.shape[3:], self.is_dense(name)) for name, x in self.inputs.items())
+        extras = tuple((name, x.shape[1:]) for name, x in self.extras.items())
+        return self.shape[1:], self.device, inputs, self.common, extras, self.some_leads
+
+    def is_dense(self, name: str) -> bool:
+        """Whether an input's frames can be used without a copy."""
+        values = self.inputs[name]
+        return values.is_contiguous() and (name in self.common or values.shape[:3] == self.shape[:3])
+
+    def part(self, index: tuple[slice, ...]) -> "Batch":
+        """Some of the samples, or some leads of one."""
+        if not index:
+            return self
+
+        def cut(values: Tensor) -> Tensor:
+            return values[
+                tuple(part if size > 1 else slice(None) for part, size in zip(index, values.shape, strict=False))
+            ]
+
+        inputs, extras = {name: cut(x) for name, x in self.inputs.items()}, self.extras
+        if len(index) > 1:
+            extras = {"slot": torch.arange(self.shape.leads, device=self.device)[None]} | extras
+        shape = Shape(*inputs["target"].shape[:3], *self.shape[3:])
+        return replace(self, shape=shape, inputs=inputs, extras={k: cut(x) for k, x in extras.items()})
+
+    def first_sample(self) -> "Batch":
+        return self.part((slice(1),))
+
+    def as_single_frames(self) -> "Batch":
+        """Each frame as a sample of its own, if that takes no copy. Tiles may then end anywhere."""
+        if not all(map(self.is_dense, self.inputs)):
+            return self
+        inputs = {name: x.view(-1, 1, 1, *x.shape[3:]) for name, x in self.inputs.items()}
+        return Batch(Shape(*inputs["target"].shape[:3], *self.shape[3:]), self.device, inputs, self.common)
+
+
+def read_batches(
+    setup: Setup, statistics: Collection[Statistic], preds: Any, target: Any, keywords: Mapping[str, Any]
+) -> list[Batch]:
+    """The batch or, where each member is scored as a forecast, one for each member."""
+    batch = _read_fields(setup, as_tensor(preds, "preds"), as_tensor(target, "target"))
+    if math.prod(batch.shape) == 0:
+        return [batch]
+    for statistic in statistics:
+        if keywords.get("lead") is not None and (statistic.span > 1 or statistic.reads_history):
+            raise ValueError("A score that spans leads cannot take `lead=`. Pass all the leads in one update.")
+        statistic.check(batch.shape)
+    setup.cells.check(batch.shape[-2:])
+    _read_channels(batch, setup)
+    if (mask := keywords.get("mask")) is not None:
+        _read_mask(batch, setup, mask)
+    if (weight := keywords.get("sample_weight")) is not None:
+        _read_weight(batch, setup, weight)
+    if (present := keywords.get("member_mask")) is not None:
+        _read_member_mask(batch, setup, statistics, present)
+    _read_slots(batch, setup, _read_lead(batch, setup, keywords.get("lead")), keywords.get("group"))
+    _read_sample_id(batch, setup, keywords.get("sample_id"))
+    for statistic in statistics:
+        for name, fixed in statistic.fields.items():
+            given = keywords.get(name) if fixed is None else fixed.on(batch.device, fixed.values.dtype)
+            _read_field(batch, setup, name, given, keywords.get("lead"))
+        for name in statistic.series:
+            if keywords.get(name) is not None:
+                _read_series(batch, name, keywords[name], batch.shape.leads - statistic.span + 1)
+    batches = _each_member(batch) if setup.members == "each" else [batch]
+    for one in batches:
+        if "sample_weight" in one.extras and any(statistic.reads_history for statistic in statistics):
+            # A dropped frame must not reach the later leads of its sample.
+            kept = (one.extras["sample_weight"] > 0)[..., None, None].to(torch.uint8)
+            one.inputs["mask"] = kept * one.inputs.get("mask", 1)
+        further = list(one.inputs.items())[2:]
+        one.common = frozenset(name for name, x in further if x.shape[:3] == (1, 1, 1) and name != "member_mask")
+    return batches
+
+
+def _each_member(batch: Batch) -> list[Batch]:
+    present, batches = batch.inputs.pop("member_mask", None), []
+    exists = (
+        torch.ones_like(batch.inputs["preds"][:, 0, 0, :, 0, 0], dtype=torch.uint8)
+        if present is None
+        else present.flatten(1)
+    )
+    is_first = (exists * (exists.cumsum(1) == 1)).double()
+    for number, member in enumerate(batch.inputs["preds"].unbind(3)):
+        extras = batch.extras | {"is_first_member": is_first[:, number]}
+        if present is not None:
+            there = present[:, :, :, number, 0, 0].double().expand(-1, batch.shape.leads, -1)
+            extras["sample_weight"] = there * extras.get("sample_weight", 1)
+        inputs, faults = batch.inputs | {"preds": member}, {} if number else batch.faults
+        batches.append(
+            replace(batch, shape=batch.shape._replace(members=1), inputs=inputs, extras=extras, faults=faults)
+        )
+    return batches
+
+
+def _read_fields(setup: Setup, preds: Tensor, target: Tensor) -> Batch:
+    layout = setup.layout
+    device = target.device if preds.is_cpu else preds.device
+    forecast, truth = layout.view(preds, "preds"), layout.view(target, "target")
+    samples, leads, channels, height, width = truth.shape
+    members = forecast.shape[3] if layout.has_members else 1
+    if (forecast.shape[:3] + forecast.shape[4:] if layout.has_members else forecast.shape) != truth.shape:
+        raise ValueError(
+            f"`preds` has shape {tuple(preds.shape)} ({layout.preds}) and `target` has shape {tuple(target.shape)} "
+            f"({layout.target}). Their axes must match, since nothing is broadcast: reshape or `expand` one of them."
+        )
+    if forecast.device != truth.device:
+        forecast, truth = send(forecast, device), send(truth, device)
+    return Batch(Shape(samples, leads, channels, members, height, width), device, {"preds": forecast, "target": truth})
+
+
+def _read_channels(batch: Batch, setup: Setup) -> None:
+    channels = batch.shape.channels
+    by_channel = setup.denormalize if setup.denormalize and len(setup.denormalize) > 1 else None
+    for name, entries in (("channels", setup.channels), ("denormalize", by_channel)):
+        if entries is not None and len(entries) != channels:
+            raise ValueError(
+                f"`{name}` is for {len(entries)} channels, but the data has {channels}. Correct it, or `layout=`."
+            )
+    if by_channel:
+        batch.inputs["channel"] = torch.arange(channels, device=batch.device).view(1, 1, -1)
+
+
+def _read_lead(batch: Batch, setup: Setup, lead: Any) -> int:
+    given = batch.shape.leads
+    if lead is None:
+        if setup.leads is not None and given != len(setup.leads):
+            raise ValueError(
+                f"The data has {given} leads, but `leads` has {len(setup.leads)}. "
+                "Correct `leads=` or `layout=`, or pass `lead=k` to score some of the leads."
+            )
+        return 0
+    if setup.leads is None:
+        raise ValueError("`lead=` needs the full number of leads. Pass `leads=` to the constructor.")
+    first = lead.item() if getattr(lead, "ndim", None) == 0 else lead
+    if isinstance(first, bool) or not isinstance(first, numbers.Integral) or first < 0:
+        raise ValueError(f"`lead` must be a whole number of at least 0, not {lead!r}.")
+    if first + given > len(setup.leads):
+        raise ValueError(
+            f"`lead={lead}` with {given} frames runs past the {len(setup.leads)} leads. `lead` counts from 0."
+        )
+    batch.some_leads = True
+    return int(first)
+
+
+def _like_target(batch: Batch, setup: Setup, given: Any, name: str, short_form: str) -> Tensor:
+    """View an argument that has every axis of the target, or else just the axes in `short_form`."""
+    values = as_tensor(given, name)
+    sizes = dict(zip("BTCHP" if setup.layout.has_points else "BTCHW", batch.inputs["target"].shape, strict=True))
+    short_form = "P" if setup.layout.has_points and short_form == "HW" else short_form
+    short_shape = tuple(sizes[axis] for axis in short_form)
+    if values.ndim == len(setup.layout.target):
+        viewed = setup.layout.view(values, name)
+        if all(size in (1, full) for size, full in zip(viewed.shape, sizes.values(), strict=True)):
+            return viewed
+    elif values.shape == short_shape:
+        return values[tuple(slice(None) if axis in short_form else None for axis in sizes)]
+    raise ValueError(
+        f"`{name}` has shape {tuple(values.shape)}. It must be {short_shape}, or have every axis of the target "
+        f"{tuple(sizes[axis] for axis in setup.layout.target)}, each of that length or of 1."
+    )
+
+
+def _read_field(batch: Batch, setup: Setup, name: str, given: Any, lead: Any) -> None:
+    # A constant's name ends with its hash, to keep two of them apart.
+    keyword = name.split()[0]
+    if given is None:
+        raise ValueError(f"This score needs `{keyword}`. Pass it to the constructor or to `update`.")
+    values, axes = as_tensor(given, keyword), setup.layout.target
+    has_leads = lead is not None and "T" in axes and values.ndim == len(axes)
+    if has_leads and values.shape[axes.index("T")] == len(setup.leads or ()):
+        values = values.narrow(axes.index("T"), int(lead), batch.shape.leads)
+    batch.inputs[name] = send(_like_target(batch, setup, values, keyword, "HW"), batch.device)
+
+
+def _read_series(batch: Batch, name: str, given: Any, steps: int) -> None:
+    values = as_tensor(given, name)
+    if values.shape != (batch.shape.samples, steps):
+        raise ValueError(f"`{name}` must have shape {(batch.shape.samples, steps)}, not {tuple(values.shape)}.")
+    batch.extras[name] = send(values, batch.device, torch.float64)
+
+
+def _flags(batch: Batch, mask: Tensor, message: str) -> Tensor:
+    if mask.dtype != torch.bool:
+        chosen = mask == 1
+        batch.require(chosen | (mask == 0), message)
+        mask = chosen
+    # Bytes convert to floats five times faster than booleans do.
+    return send(mask, batch.device).view(torch.uint8)
+
+
+def _read_mask(batch: Batch, setup: Setup, given: Any) -> None:
+    message = "`mask` must hold only True and False. Pass fractions as `sample_weight`."
+    batch.inputs["mask"] = _flags(batch, _like_target(batch, setup, given, "mask", "HW"), message)
+
+
+def _read_member_mask(batch: Batch, setup: Setup, statistics: Collection[Statistic], given: Any) -> None:
+    mask, shape = as_tensor(given, "member_mask"), (batch.shape.samples, batch.shape.members)
+    needs = [statistic.least_members for statistic in statistics if statistic.uses_members]
+    if not setup.layout.has_members:
+        raise ValueError("`member_mask` is for an ensemble, so `layout` needs an M axis, as in 'BMTCHW'.")
+    if not all(needs):
+        raise ValueError(
+            "This score needs every member of every sample, as a rank histogram and a reliability curve do, so it "
+            "does not take `member_mask`. Score ensembles of each size apart, or leave that score out."
+        )
+    if mask.shape != shape and not ("B" not in setup.layout.preds and mask.shape == shape[1:]):
+        raise ValueError(f"`member_mask` must have shape {shape} (batch, member), not {tuple(mask.shape)}.")
+    flags = _flags(batch, mask, "`member_mask` must hold only True and False.")
+    batch.inputs["member_mask"] = flags.reshape(shape[0], 1, 1, shape[1], 1, 1)
+    least = max(needs, default=1)
+    enough = (mask.reshape(shape) != 0).sum(1) >= least
+    if (weight := batch.extras.get("sample_weight")) is not None:
+        enough = send(enough, batch.device) | (weight.amax((1, 2)) == 0)
+    batch.require(
+        enough,
+        f"`member_mask` leaves a sample with fewer than the {least} member(s) that this score needs. "
+        "Drop such samples with a `sample_weight` of 0.",
+    )
+
+
+def _read_weight(batch: Batch, setup: Setup, given: Any) -> None:
+    weight = _like_target(batch, setup, given, "sample_weight", "B")
+    weight = weight if weight.is_floating_point() else weight.float()
+    batch.require((weight >= 0) & (weight < math.inf), "`sample_weight` must be finite and not negative.")
+    weight = send(weight, batch.device)
+    # A frame weighs as much as its heaviest cell, so that scores formed for each frame have a weight too.
+    heaviest = weight.amax((-2, -1) if setup.per_channel else (-3, -2, -1), keepdim=True)
+    if heaviest.shape != weight.shape:
+        batch.inputs["weight"] = weight / heaviest.where(heaviest > 0, 1).to(
+            torch.promote_types(weight.dtype, torch.float32)
+        )
+    batch.extras["sample_weight"] = heaviest[..., 0, 0].double().expand(*batch.shape[:2], -1)
+
+
+def _whole_numbers(given: Any, name: str, shapes: Collection[tuple[int, ...]]) -> Tensor:
+    values = torch.atleast_1d(as_tensor(given, name))
+    if values.is_floating_point() or tuple(values.shape) not in shapes:
+        raise ValueError(
+            f"`{name}` must hold integers in shape {' or '.join(map(str, shapes))}, "
+            f"not {values.dtype} in shape {tuple(values.shape)}."
+        )
+    return values.long()
+
+
+def _read_slots(batch: Batch, setup: Setup, first_lead: int, given: Any) -> None:
+    group = _read_group(batch, setup, given)
+    if group is not None or batch.some_leads:
+        leads = torch.arange(first_lead, first_lead + batch.shape.leads, device=batch.device)
+        slots = leads if group is None else leads * len(setup.groups or ()) + group
+        batch.extras["slot"] = slots.expand(batch.shape[:2])
+
+
+def _read_group(batch: Batch, setup: Setup, given: Any) -> Tensor | None:
+    if setup.groups is None:
+        if given is not None:
+            raise ValueError("`group` needs `groups=` in the constructor: a count, or a list of names.")
+        return None
+    if given is None:
+        raise ValueError("`groups=` was set, so `update` needs `group=`, of shape (batch,) or (batch, lead).")
+    samples, leads = batch.shape[:2]
+    group = _whole_numbers(given, "group", [(samples,), (samples, leads)]).reshape(samples, -1)
+    valid = batch.require(
+        (group >= 0) & (group < len(setup.groups)),
+        "`group` is out of range. It must be a label in `groups` or, if those are names, a position.",
+    )
+    return send(group, batch.device) * valid
+
+
+def _read_sample_id(batch: Batch, setup: Setup, given: Any) -> None:
+    if not setup.bootstrap:
+        return
+    if given is None:
+        raise ValueError(
+            "`bootstrap=` was set, so `update` needs `sample_id=`, of shape (batch,): "
+            "each sample's index in the data set, or one id for each block of correlated samples."
+        )
+    batch.extras["sample_id"] = send(_whole_numbers(given, "sample_id", [batch.shape[:1]]), batch.device)

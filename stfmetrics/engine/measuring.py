@@ -1,0 +1,152 @@
+"""Runs statistics over a batch in tiles: pieces that fit the processor's cache, or an accelerator's share of memory."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from stfmetrics.engine.inputs import Batch
+from stfmetrics.engine.packing import Schema, pack
+from stfmetrics.engine.setup import Setup
+from stfmetrics.engine.trace import Trace, record
+from stfmetrics.measure.fields import FrameFormat
+from stfmetrics.measure.frames import Frames, History
+from stfmetrics.measure.statistic import Peak, Statistic
+
+Rows = Sequence[Tensor]
+"""For N frames, the packed sums (N, region, K) of all the statistics and, if there are any, their peaks (N, P)."""
+
+# An update may use this much memory beyond its inputs or, on an accelerator, as much as they take.
+_CPU_MEMORY, _ACCELERATOR_MEMORY = 64 * 10**6, 10**9
+# For each thread: the size of one map in eager code, and of all the maps in eager and in compiled code.
+_MAP_BYTES, _EAGER_BYTES, _COMPILED_BYTES = 1_600_000, 20_000_000, 2_000_000
+# The eager seconds that an operation takes: to start, and for each byte.
+_CPU_COST, _ACCELERATOR_COST = (2.5e-6, 1.5e-11), (8e-6, 1e-12)
+
+
+class Measurer:
+    """The one function from frames to sums, and the size of its tiles, which follows from one trace."""
+
+    def __init__(self, setup: Setup, statistics: Sequence[Statistic], batch: Batch, period: int) -> None:
+        self.statistics, self.on_cpu = statistics, batch.device.type == "cpu"
+        self.schemas: list[Schema] = []
+        self._names, self._common = list(batch.inputs), batch.common
+        self._ordered = any(statistic.reads_history for statistic in statistics)
+        self._threads = torch.get_num_threads() if self.on_cpu else 1
+        self._share = 1.0
+        given = {name: values.dtype for name, values in batch.inputs.items()}
+        exact = all(given[name].itemsize < 4 or given[name] == torch.float32 for name in ("preds", "target"))
+        dtype = torch.float32 if exact and setup.denormalize is None else torch.float64
+        self.form = FrameFormat(setup.cells, setup.denormalize, given, dtype, not self.on_cpu, period=period)
+        self._finite_form = replace(self.form, finite=True)
+        # Compiled CPU code reads 8-bit and 16-bit numbers several times slower than `Tensor.to` converts them.
+        self._dtypes = [torch.float32 if self.on_cpu and own.itemsize < 4 else own for own in given.values()]
+        #: The fewest frames in a tile.
+        self.unit = period or 1
+        self.costs, self.example_rows = self.trace(batch, all(statistic.compilable for statistic in statistics))
+        self._map_bytes = self.unit * batch.shape.height * batch.shape.width * dtype.itemsize
+
+    def trace(self, batch: Batch, plain: bool = True) -> tuple[Trace, Rows]:
+        """The code for the first frame. Only a second trace is free of the making of constants."""
+        first = tuple(slice(None if axis and self.form.period else 1) for axis in range(3))
+        form = replace(self.form, plain=plain or self.form.plain)
+        return record(lambda *tile: self._measure(tile, form, History()), self.tile(batch, first))
+
+    def memory(self, batch: Batch) -> int:
+        inputs = batch.inputs["preds"].nbytes + batch.inputs["target"].nbytes
+        return int(self._share * (_CPU_MEMORY if self.on_cpu else max(_ACCELERATOR_MEMORY, inputs)))
+
+    def use_less_memory(self, batch: Batch) -> bool:
+        """Halve the tiles, unless they are as small as can be."""
+        self._share /= 2
+        return 2 * self.memory(batch) > self._map_bytes
+
+    def seconds(self, batch: Batch) -> float:
+        """About how long a batch takes eagerly. It is counted, so that it is the same in every run."""
+        (start, byte), frames = _CPU_COST if self.on_cpu else _ACCELERATOR_COST, math.prod(batch.shape[:3])
+        tiles = math.ceil(frames / self.tile_frames(batch, compiled=False))
+        return start * self.costs.calls * tiles + byte * self.costs.written_bytes * frames / self.unit
+
+    def tile_frames(self, batch: Batch, *, compiled: bool, memory: int | None = None) -> int:
+        """The most frames in a tile."""
+        copied = self.unit * sum(
+            math.prod(x.shape[3:]) * dtype.itemsize
+            for (name, x), dtype in zip(batch.inputs.items(), self._dtypes, strict=True)
+            if name not in self._common and not (x.dtype == dtype and batch.is_dense(name))
+        )
+        held = copied + (self.costs.stored_bytes if compiled else self.costs.peak_bytes)
+        # The rest is for the sums, and for what the trace cannot see.
+        most = 0.7 * (memory or self.memory(batch)) // (held + self._map_bytes)
+        if self.on_cpu and held:
+            maps = self._map_bytes * min(batch.shape.members, 2)
+            each = _COMPILED_BYTES // held if compiled else min(_MAP_BYTES / maps, _EAGER_BYTES / held)
+            most = min(most, max(each, compiled) * self._threads)
+        # Threads share a tile by frames, so each gets as many as the others.
+        return self.unit * int(most // self._threads * self._threads or most // 1 or 1)
+
+    def tile(self, batch: Batch, index: tuple[slice, ...] = ()) -> list[Tensor]:
+        """Some frames' inputs, contiguous. All but those that the frames have in common have every leading axis."""
+        frames, tile = batch.shape[:3], []
+        for (name, x), dtype in zip(batch.inputs.items(), self._dtypes, strict=True):
+            if name not in self._common:
+                x = x if x.shape[:3] == frames else x.expand(*frames, *x.shape[3:])
+                x = x[index] if index else x
+            tile.append(x.contiguous() if x.dtype == dtype else x.to(dtype, memory_format=torch.contiguous_format))
+        return tile
+
+    def rows(self, batch: Batch, history: History, compiled: Callable[[list[Tensor]], Rows] | None = None) -> Rows:
+        """Measure every frame, in (sample, lead, channel) order."""
+        frames, most = math.prod(batch.shape[:3]), self.tile_frames(batch, compiled=compiled is not None)
+        if (compiled or frames > most) and not self._ordered and not self.form.period:
+            batch = batch.as_single_frames()
+        if batch.shape[1:3] == (1, 1) and frames > most >= self._threads:
+            most = math.ceil(frames / math.ceil(frames / most) / self._threads) * self._threads
+        parts = []
+        if compiled:
+            as_given = self.form.period or batch.shape[1:3] == (1, 1)
+            for tile in self._tiles(batch, most):
+                parts.append(compiled(tile if as_given else [x.flatten(0, 2)[:, None, None] for x in tile]))
+        else:
+            for tile in self._tiles(batch, most):
+                history.advance(tile[1].shape[1])
+                parts.append(self._measure(tile, self._finite_form if self._is_finite(tile) else self.form, history))
+        return parts[0] if len(parts) == 1 else [torch.cat(same) for same in zip(*parts, strict=True)]
+
+    def _tiles(self, batch: Batch, most: int) -> Iterator[list[Tensor]]:
+        inputs = zip(batch.inputs.items(), self._dtypes, strict=True)
+        ready = all(x.dtype == dtype and batch.is_dense(name) for (name, x), dtype in inputs)
+        if not (ready and batch.shape[1:3] == (1, 1)):
+            return (self.tile(batch, index) for index in slabs(batch.shape[:3], most))
+        # One call cuts them all.
+        cut = (itertools.repeat(x) if name in self._common else x.split(most) for name, x in batch.inputs.items())
+        return map(list, zip(*cut, strict=False))
+
+    def _measure(self, tile: Sequence[Tensor], form: FrameFormat, history: History) -> Rows:
+        frames = Frames({name: x.flatten(0, 2) for name, x in zip(self._names, tile, strict=True)}, form, history)
+        measured = [statistic.measure(frames) for statistic in self.statistics]
+        self.schemas = self.schemas or list(map(partial(Schema.of, leading=2), measured))
+        everything = [values for named in measured for values in named.values()]
+        sums = pack([values for values in everything if not isinstance(values, Peak)], 2)
+        peaks = [peak.values for peak in everything if isinstance(peak, Peak)]
+        return (sums, torch.stack(peaks, -1).double()) if peaks else (sums,)
+
+    def _is_finite(self, tile: Sequence[Tensor]) -> bool:
+        """Whether the handling of gaps can be skipped. Only a CPU can look without waiting."""
+        # A moderate sum shows that differences are finite too.
+        return self.on_cpu and "member_mask" not in self._names and all(abs(x.sum().item()) < 1e30 for x in tile[:2])
+
+
+def slabs(frames: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
+    """Consecutive blocks of at most `most` frames."""
+    if math.prod(frames) <= most:
+        yield ()
+        return
+    axis = next(axis for axis in range(len(frames)) if math.prod(frames[axis + 1 :]) <= most)
+    step = most // math.prod(frames[axis + 1 :])
+    for outer in itertools.product(*map(range, frames[:axis])):
+        for start in range(0, frames[axis], step):
+            yield (*(slice(index, index + 1) for index in outer), slice(start, start + step))
