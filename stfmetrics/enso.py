@@ -92,6 +92,7 @@ class NinoMoments(Statistic, name="nino_moments"):
 
     grid: tuple[int, ...]
     months: int
+    needs_grid = True
     series = ("target_index",)
 
     @property

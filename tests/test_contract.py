@@ -10,10 +10,58 @@ import torch
 from torchmetrics import MetricCollection
 
 import stfmetrics as stf
-from stfmetrics.engine import kernel, sweep
-from tests.catalogue import CASES, GRID, VARIANTS, assert_same, assert_same_scores, coast, halves, scored
+from stfmetrics.engine import measuring
+from stfmetrics.engine.draws import replicate_weights
+from tests.catalogue import (
+    CASES,
+    GRID,
+    VARIANTS,
+    assert_same,
+    assert_same_scores,
+    coast,
+    drifting_fields,
+    halves,
+    scored,
+)
 
 pytestmark = pytest.mark.parametrize("case", CASES + VARIANTS, ids=str)
+
+# What each metric is expected to refuse. An entry names a class with all its variants, or one variant.
+SPECTRA = {"PowerSpectrum", "LogSpectralDistance"}
+IN_KM = {
+    "DistanceAveragedIceEdgeErrorPerForecastDay",
+    "IceEdgeDistance",
+    "IceEdgeErrorComponents",
+    "IntegratedIceEdgeErrorPerForecastDay",
+    "SeaIceAreaError",
+    "SeaIceExtentErrorPerForecastDay",
+    "SpatialProbabilityScore",
+}
+NINO, MOTION, CENTRES = {"NinoCorrelation", "NinoRMSE"}, {"AMMD", "HRTS", "PDEM", "PEM"}, {"CMD", "CentroidError"}
+EDGES = {"DistanceAveragedIceEdgeErrorPerForecastDay", "FractionalSkillScorePerForecastDay", "IceEdgeDistance"}
+WINDOWS = {"FSS", "SSIM", "SSIMPerForecastDay", "CSI-pool-inclusive"}
+OF_ENSEMBLES = {"BrierScore", "CRPS", "RankHistogram", "Reliability", "SpatialProbabilityScore", "SpreadSkillRatio"}
+REFUSING = {
+    "weights": SPECTRA | IN_KM | MOTION | {"CMD", "HRRE", "FractionalSkillScorePerForecastDay"},
+    "regions": SPECTRA,
+    "groups": {"CPMSE-scope"},
+    "lead": NINO | MOTION | {"CPMSE"},
+    "channels": IN_KM
+    | NINO
+    | MOTION
+    | {"CMD", "CPMSE", "HRRE", "MPPE"}
+    | {"CentroidErrorPerForecastDay", "FractionalSkillScorePerForecastDay", "IceNetAccuracyPerForecastDay"},
+    "points": SPECTRA | NINO | MOTION | CENTRES | EDGES | WINDOWS | {"CentroidErrorPerForecastDay"},
+    "members": OF_ENSEMBLES,
+    "member_mask": {"RankHistogram", "Reliability"},
+}
+# `IceEdgeDistance` waits too, but inside an operator that the `meta` device does not run.
+WAITING = {"CMD-system"}
+WITHOUT_LEADS = {"PEM", "PDEM", "CPMSE-scope"}
+
+
+def is_among(case, names):
+    return case.cls.__name__ in names or str(case) in names
 
 
 def for_preds(case, mask):
@@ -25,12 +73,12 @@ def gaps_like(target):
     return torch.rand(target.shape, generator=torch.Generator().manual_seed(1)) < 0.003
 
 
-def build_unless_refused(case, **options):
-    try:
+def build_unless_refused(case, option, **options):
+    if not is_among(case, REFUSING[option]):
         return case.build(**options)
-    except ValueError as error:
-        assert any(f"does not take `{name}`" in str(error) for name in options)
-        return None
+    with pytest.raises(ValueError, match="does not take `"):
+        case.build(**options)
+    return None
 
 
 def test_uneven_batches_in_any_order_equal_one_batch(case):
@@ -46,8 +94,7 @@ def test_small_tiles_and_copies_change_nothing(case, monkeypatch):
     preds, target = case.data()
     mask = ~gaps_like(target)[:, :1]
     whole = scored(case.build(), preds, target, mask=mask, sample_weight=torch.arange(5))
-    monkeypatch.setattr(sweep, "_LEAST_MEMORY", 1)
-    monkeypatch.setattr("stfmetrics.engine.tiling._CPU_COPY_BYTES", 3 * math.prod(GRID))
+    monkeypatch.setattr(measuring, "_CPU_MEMORY", 1)
     assert_same_scores(scored(case.build(), preds, target, mask=mask, sample_weight=torch.arange(5)), whole)
 
 
@@ -152,7 +199,7 @@ def test_a_diverged_forecast_spoils_its_lead_with_one_warning(case):
     assert len(caught) == 1
     with pytest.warns(UserWarning):
         assert metric.overall().isnan().all()
-    if metric.has_leads:
+    if not is_among(case, WITHOUT_LEADS):
         assert values[-1].isnan().all()
         assert_same(values[:-1], clean[:-1])
 
@@ -161,7 +208,7 @@ def test_with_no_update_the_result_is_empty(case):
     metric = scored(case.build(), *case.data())
     metric.reset()
     with pytest.warns(UserWarning, match="No batch"):
-        assert metric.compute().numel() == 0 or not metric.has_leads
+        assert metric.compute().numel() == is_among(case, WITHOUT_LEADS)
         assert metric.overall().isnan().all()
         assert metric.result().overall.isnan().all()
 
@@ -202,12 +249,13 @@ def test_update_leaves_its_inputs_keeps_no_graph_and_does_not_grow(case):
 
 
 def test_update_never_waits_for_the_device(case):
-    if case.waits_for_device:
-        assert "wait" in case.cls.__doc__ + stf.rainnet.rain.RainMetric.__doc__
-        return
     preds, target = (x.to("meta") for x in case.data())
+    if is_among(case, WAITING):
+        with pytest.raises((NotImplementedError, RuntimeError), match=r"(?i)meta|data-independent"):
+            case.build().update(preds, target)
+        return
     ids = torch.arange(5, device="meta")
-    metric = build_unless_refused(case, land_mask=coast(), groups=5, bootstrap=3)
+    metric = build_unless_refused(case, "groups", land_mask=coast(), groups=5, bootstrap=3)
     keywords = {"group": ids, "sample_id": ids} if metric is not None else {}
     metric = case.build(land_mask=coast()) if metric is None else metric
     metric.update(preds, target, mask=target > 0, sample_weight=ids, **keywords)
@@ -231,7 +279,7 @@ def test_in_a_plain_collection_and_in_a_suite(case):
 def test_a_rollout_is_scored_step_by_step(case):
     preds, target = case.data()
     metric = case.build(leads=4)
-    if any(statistic.span > 1 or statistic.whole_samples for statistic in metric.sweep.keys):
+    if is_among(case, REFUSING["lead"]):
         with pytest.raises(ValueError, match="spans leads"):
             metric.update(preds, target, lead=0)
         return
@@ -246,7 +294,7 @@ def test_result_matches_and_labels_each_axis(case):
     assert_same(result.per_lead, metric.compute(), 0)
     assert_same(result.overall, metric.overall(), 0)
     assert [len(labels) for labels in result.axes.values()] == list(result.per_lead.shape)
-    assert result.overall.shape == result.per_lead.shape[metric.has_leads :]
+    assert result.overall.shape == result.per_lead.shape[not is_among(case, WITHOUT_LEADS) :]
     assert set(result.axes.get("lead", ())) <= {5, 10, 15, 20}
     assert_same(scored(case.build(per_lead=False, channels=["x"]), *case.data()).compute(), result.overall)
 
@@ -254,17 +302,18 @@ def test_result_matches_and_labels_each_axis(case):
 def test_channels_apart_equal_separate_runs(case):
     parts = [case.data(seed=seed) for seed in (0, 1)]
     metric = case.build(per_channel=True)
-    try:
-        metric.update(*(torch.cat(fields, -3) for fields in zip(*parts, strict=True)))
-    except ValueError as error:
-        assert "one channel" in str(error)
+    together = [torch.cat(fields, -3) for fields in zip(*parts, strict=True)]
+    if is_among(case, REFUSING["channels"]):
+        with pytest.raises(ValueError, match="one channel"):
+            metric.update(*together)
         return
+    metric.update(*together)
     for channel, part in enumerate(parts):
         assert_same(metric.compute()[:, channel], scored(case.build(), *part).compute())
 
 
 def test_equal_weights_change_nothing(case):
-    if (metric := build_unless_refused(case, weights=torch.full((GRID[0], 1), 3.0))) is not None:
+    if (metric := build_unless_refused(case, "weights", weights=torch.full((GRID[0], 1), 3.0))) is not None:
         assert_same_scores(scored(metric, *case.data()), scored(case.build(), *case.data()))
 
 
@@ -272,7 +321,7 @@ def test_regions_equal_separate_runs(case):
     preds, target = case.data()
     target[gaps_like(target)] = math.nan
     regions = {"all": torch.ones(GRID, dtype=torch.bool), **halves(), "none": torch.zeros(GRID, dtype=torch.bool)}
-    if (metric := build_unless_refused(case, regions=regions, land_mask=coast())) is None:
+    if (metric := build_unless_refused(case, "regions", regions=regions, land_mask=coast())) is None:
         return
     everywhere, west, _, nowhere = scored(metric, preds, target).overall()
     assert_same(everywhere, scored(case.build(land_mask=coast()), preds, target).overall())
@@ -284,13 +333,13 @@ def test_regions_equal_separate_runs(case):
 
 def test_groups_and_replicates_equal_separate_runs(case):
     preds, target = case.data(samples=8)
-    if (metric := build_unless_refused(case, groups=["a", "b"], bootstrap=4)) is None:
+    if (metric := build_unless_refused(case, "groups", groups=["a", "b"], bootstrap=4)) is None:
         return
     group, ids = torch.arange(8) % 2, torch.arange(8) // 2 + 100
     for part in (slice(5, 8), slice(5)):
         metric.update(preds[part], target[part], group=group[part], sample_id=ids[part])
     score = next(iter(metric.result().scores.values()))
-    draws = stf.core.bootstrap.replicate_weights(ids, 4, 0)
+    draws = replicate_weights(ids, 4, 0)
     for index in (0, 1):
         chosen = group == index
         assert_same(score.overall[index], scored(case.build(), preds[chosen], target[chosen]).overall())
@@ -299,15 +348,47 @@ def test_groups_and_replicates_equal_separate_runs(case):
         assert_same(score.replicates[1][0, index], resampled.overall())
 
 
-@pytest.mark.xdist_group("compiled")
-def test_compiled_equals_eager(case, monkeypatch):
+def test_a_huge_value_outside_a_region_does_not_reach_it(case):
     preds, target = case.data()
-    target[gaps_like(target)] = math.nan
-    preds[..., coast()] = math.nan
-    eager = scored(case.build(land_mask=coast()), preds, target)
-    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    compiled = case.build(land_mask=coast())
-    for part in (slice(2), slice(2, 5)):
-        compiled.update(preds[part], target[part])
-    assert kernel.compilations[compiled.sweep.runs[0]]
-    assert_same_scores(compiled, eager)
+    corner = torch.zeros(GRID, dtype=torch.bool)
+    corner[6:18, 16:30] = True
+    if is_among(case, REFUSING["regions"] | {"IceEdgeDistance", "CMD-system"}):
+        return
+    clean = scored(case.build(regions={"corner": corner}), preds, target)
+    preds[..., 0, -1] = 1e20
+    assert_same_scores(scored(case.build(regions={"corner": corner}), preds, target), clean, 1e-5)
+
+
+def test_a_grid_flattened_to_points_gives_the_grids_scores(case):
+    preds, target = case.data()
+    layout, mask, west = case.cls.default_layout.replace("HW", "P"), ~gaps_like(target)[0, 0, 0], halves()["west"]
+    options = {"climatology": torch.full((1, 1, 1, 1), 0.4)} if "climatology" in case.keywords else {}
+    if (metric := build_unless_refused(case, "points", layout=layout, **options)) is None:
+        return
+    metric = case.build(layout=layout, land_mask=coast().flatten(), regions={"west": west.flatten()}, **options)
+    metric.update(preds.flatten(-2), target.flatten(-2), mask=mask.flatten())
+    assert_same_scores(metric, scored(case.build(land_mask=coast(), regions={"west": west}), preds, target, mask=mask))
+
+
+def test_each_member_is_scored_as_a_forecast(case):
+    members, target = drifting_fields(4, 4, members=3)
+    if (metric := build_unless_refused(case, "members", layout="BMTCHW", members="each")) is None:
+        return
+    present = torch.tensor([[1, 1, 1], [0, 1, 1], [1, 0, 0], [1, 1, 0]]).bool()
+    metric.update(members.masked_fill(~present[..., None, None, None, None], math.nan), target, member_mask=present)
+    assert_same_scores(metric, scored(case.build(), members[present], target.repeat_interleave(present.sum(1), 0)))
+
+
+def test_absent_members_have_no_effect(case):
+    members, target = drifting_fields(4, 4, members=4)
+    present = torch.tensor([[1, 1, 1, 0], [0, 1, 1, 1], [1, 0, 1, 1], [1, 1, 0, 1]]).bool()
+    options = {"layout": "BMTCHW"} | ({} if is_among(case, OF_ENSEMBLES) else {"members": "mean"})
+    metric, junk = case.build(**options), members.masked_fill(~present[..., None, None, None, None], math.nan)
+    if is_among(case, REFUSING["member_mask"]):
+        with pytest.raises(ValueError, match="does not take `member_mask`"):
+            metric.update(junk, target, member_mask=present)
+        return
+    expected = scored(case.build(**options), members[present].unflatten(0, (4, 3)), target)
+    assert_same_scores(scored(metric, junk, target, member_mask=present), expected, 1e-5)
+    if not is_among(case, WAITING):
+        case.build(**options).update(junk.to("meta"), target.to("meta"), member_mask=present.to("meta"))

@@ -8,7 +8,7 @@ import torch
 from scipy import stats
 
 import stfmetrics as stf
-from stfmetrics.core.bootstrap import replicate_weights
+from stfmetrics.engine.draws import replicate_weights
 from stfmetrics.results.intervals import _student_quantile
 from tests.catalogue import CASES, assert_same, drifting_fields, halves, scored
 

@@ -176,7 +176,7 @@ def test_targets_that_are_not_concentrations(value, cause):
     with pytest.raises(ValueError, match=cause):
         scored(stf.presets.sea_ice(), preds, target).compute()
     assert scored(stf.presets.sea_ice(land_mask=coast()), preds, target).overall()["iiee"] > 0
-    assert scored(stf.presets.sea_ice(only=["mae", "ssim"]), preds, target).overall()["mae"] > 0
+    assert scored(stf.presets.sea_ice(only=["mae", "rmse"]), preds, target).overall()["mae"] > 0
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from stfmetrics.core.settings import require_same
-from stfmetrics.core.state import Schema, State, Tally
+from stfmetrics.core.state import State, Tally
+from stfmetrics.engine.packing import Schema
 
 Gather = Callable[..., list[Tensor]]
 """torchmetrics' `dist_sync_fn`: (tensor, group=) to that tensor from each rank."""

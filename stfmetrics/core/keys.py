@@ -59,8 +59,7 @@ def require_distinct(keys: Iterable[tuple[Statistic, str]]) -> None:
 
 def array_label(values: Any) -> str:
     """An array's shape and a hash of its values, whatever their dtype."""
-    array = as_tensor(values, "setting").cpu().double()
-    return f"array({' x '.join(map(str, array.shape))}, {digest(array.numpy().tobytes())})"
+    return repr(values if isinstance(values, Constant) else Constant(as_tensor(values, "setting")))
 
 
 def _canonical(value: Any) -> Any:

@@ -117,6 +117,8 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             # By name, so that states add up whatever the order of the dict.
             regions = {name: self.regions[name] for name in sorted(self.regions, key=str)}
         axes = Layout.parse(self.default_layout if layout is None else layout)
+        if axes.has_points and any(statistic.needs_grid for statistic in statistics):
+            raise ValueError(f"{type(self).__name__} does not take `layout` with P: it needs a grid, and not points.")
         setup = Setup(
             layout=axes,
             cells=self.choose_cells(land_mask, mask, weights, regions, axes.has_points),
@@ -129,10 +131,6 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             seed=check.count(seed, "seed", least=0),
             members=self._choose_members(members, axes, statistics),
         )
-        if axes.has_points and any(statistic.needs_grid for statistic in statistics):
-            raise ValueError(
-                f"{type(self).__name__} does not take `layout` with P: it needs a grid, on which cells have neighbours."
-            )
         if any(statistic.uses_members for statistic in statistics) and not setup.layout.has_members:
             raise ValueError(f"{type(self).__name__} scores an ensemble, so `layout` needs an M axis, as in 'BMTCHW'.")
         known_axes = (setup.leads, setup.groups, setup.channels, regions)

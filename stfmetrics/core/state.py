@@ -29,7 +29,7 @@ class Tally:
     """Empty until the first batch settles its shape."""
 
     statistic: Statistic
-    schema: Schema = Schema()
+    schema: Schema = field(default_factory=Schema)
     sums: Tensor | None = None  # AXES, then the packed sums
     peaks: Tensor | None = None  # (channel, peak)
     members: int = 0  # or 0, where the member count does not matter
@@ -134,7 +134,7 @@ class Tally:
 
     def move(self, device: torch.device) -> None:
         with torch.inference_mode(False):
-            vars(self).update(vars(self.on(device)))
+            vars(self).update(vars(self.on(device)), ledger=None)
 
     def on(self, device: torch.device, *, copy: bool = False) -> "Tally":
         if self.sums is None or (self.sums.device == device and not copy):

@@ -1,5 +1,6 @@
 """Compiles traced source with Inductor. For a CPU this file runs as a process of its own, and imports only torch."""
 
+import importlib
 import json
 import math
 import os
@@ -40,6 +41,8 @@ class _Stages(torch.nn.Module):
             names: dict[str, Any] = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
             # The compiler must put a map in memory to take a view of it by strides.
             names["stored"] = lambda values: values.as_strided(values.shape, values.stride())
+            if "torch.ops.stfmetrics" in source:
+                importlib.import_module("stfmetrics")
             exec(source, names)
             self.stages.append((names["run"], count))
 

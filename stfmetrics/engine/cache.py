@@ -102,7 +102,7 @@ def _run_builder(job: Job, scratch: Path) -> None:
     headers = scratch.with_name("headers")
     headers.mkdir(0o700, exist_ok=True)
     variables = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(scratch), "TMPDIR": str(headers)}
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     command = [sys.executable, "-P", builder.__file__, str(scratch), str(os.getpid())]
     with (scratch / "log").open("wb") as log:
         process = subprocess.Popen(

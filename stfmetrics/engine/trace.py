@@ -19,7 +19,7 @@ from stfmetrics.measure.maps import stored
 # They give the host facts about a tensor, and none of its values.
 _HARMLESS = re.compile(r"__get__|__len__|size|dim|numel|stride|element_size|is_(contiguous|floating_point|complex)")
 # A compiler keeps the results of these in memory.
-_UNFUSED = re.compile(r"stored|cumsum|sort|scatter|conv|pool|fft|matmul|mm$|linear|interpolate")
+_UNFUSED = re.compile(r"stored|ops|cumsum|sort|scatter|conv|pool|fft|matmul|mm$|linear|interpolate")
 _LITERALS = (int, float, str, type(None), type(...), torch.dtype, torch.device, torch.memory_format)
 
 
@@ -53,6 +53,7 @@ class _Recorder(TorchFunctionMode):
         if not tensors and _HARMLESS.fullmatch(function.__name__):
             return result
         name = "stored" if function is stored else resolve_name(function)
+        name = f"torch.ops.{name}" if name and not name.startswith(("torch.", "stored")) else name
         if name is None or not (tensors or function.__name__ == "__setitem__"):
             self.trace.obstacle = f"it calls `{function.__name__}`"
             return result

@@ -96,7 +96,10 @@ class DataRangeMixin(BaseDailyMetric):
             if problem := self._wrong_scale(sums, "target", self.expected_range):
                 raise ValueError(f"The targets {problem}. {self.range_advice}")
             if problem := self._wrong_scale(sums, "preds", self.expected_range):
-                yield f"The forecasts {problem}. They are scored as they are, so check their scale."
+                yield self.forecast_warning(problem)
+
+    def forecast_warning(self, problem: str) -> str:
+        return f"The forecasts {problem}. They are scored as they are, so check their scale."
 
     def _wrong_scale(self, sums: Sums, field: str, expected: float) -> str | None:
         peaks = sums.of(self._extremes).fields

@@ -119,6 +119,13 @@ class CentreMotion(CentreDistance, name="centre_motion"):
             )
 
 
+def _no_heavy_rain(threshold: float) -> str:
+    return (
+        f"The targets have no heavy rain (at least {threshold:.3g} mm/h), or none in consecutive frames, so the "
+        "scores that need it are NaN, or count only false alarms. Check that the rates are in mm/h."
+    )
+
+
 class HRRE(RainMetric):
     """Heavy rain region error: the root mean square over frames of the error in heavy area. From 0 up; 0 is perfect.
 
@@ -147,19 +154,13 @@ class HRRE(RainMetric):
 
     def review(self, sums: Sums) -> Iterator[str]:
         if sums.frames.any() and not sums.observed.any():
-            yield (
-                f"The targets have no heavy rain (at least {self.heavy_threshold:.3g} mm/h), so HRRE counts only false "
-                "alarms. Check that the rates are in mm/h."
-            )
+            yield _no_heavy_rain(self.heavy_threshold)
 
 
 class _CentreMetric(RainMetric):
     def review(self, sums: Sums) -> Iterator[str]:
         if not sums.count.any():
-            yield (
-                f"The targets have no heavy rain (at least {self.heavy_threshold:.3g} mm/h), or none in consecutive "
-                "frames, so the scores that need it are NaN."
-            )
+            yield _no_heavy_rain(self.heavy_threshold)
 
 
 class CMD(_CentreMetric):

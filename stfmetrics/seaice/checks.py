@@ -17,6 +17,7 @@ from stfmetrics.metrics.scale import extremes
 # Under the 0.004 by which NSIDC's first flag exceeds 1.
 _ROUNDING = 1e-3
 _PERCENT_LIKE_MEAN = 1.5
+PERCENT_WARNING = "The forecast concentration runs far beyond 0 to 1, and looks like percent. If so, divide it by 100."
 _MARGINAL_ICE = (0.15, 0.95)
 
 
@@ -91,5 +92,5 @@ class SicOnlyMetricMixin(LandCheckMixin):
                 "or pass `land_mask=`."
             )
         totals = sums.of(Totals())
-        if (mean := float(totals.preds.sum() / totals.cells.sum())) > _PERCENT_LIKE_MEAN:
-            yield f"The mean forecast concentration is {mean:.3g}, which looks like percent. If so, divide it by 100."
+        if totals.preds.sum() / totals.cells.sum() > _PERCENT_LIKE_MEAN:
+            yield PERCENT_WARNING

@@ -6,7 +6,7 @@ from stfmetrics.core import options as check
 from stfmetrics.metrics.centroid import CentroidError
 from stfmetrics.metrics.errors import MAE, RMSE, MeanPrediction, MeanTarget
 from stfmetrics.metrics.ssim import SSIM
-from stfmetrics.seaice.checks import LandCheckMixin, SicOnlyMetricMixin
+from stfmetrics.seaice.checks import PERCENT_WARNING, LandCheckMixin, SicOnlyMetricMixin
 
 
 class MAEPerForecastDay(MAE, LandCheckMixin):
@@ -41,7 +41,7 @@ class SSIMPerForecastDay(SSIM, LandCheckMixin):
     """
 
     range_option = "max_val"
-    range_advice = "If they are in percent, divide by 100. If they hold flags, mask those. Otherwise set `max_val`."
+    range_advice = "Divide percent by 100, set flag values to NaN, or set `max_val` to the span of the data."
     refuses = {
         "data_range": "here it is `max_val`",
         "window_size": "here it is `filter_size`",
@@ -69,3 +69,6 @@ class SSIMPerForecastDay(SSIM, LandCheckMixin):
             padding="zeros",
             **options,
         )
+
+    def forecast_warning(self, problem: str) -> str:
+        return PERCENT_WARNING if self.expected_range == 1 else super().forecast_warning(problem)

@@ -14,7 +14,6 @@ from stfmetrics.seaice.edge import edges
 class EdgeDistances(AreaStatistic, name="edge_distances"):
     """The three kinds of distance, for each frame that has both edges."""
 
-    compilable = False
     needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
