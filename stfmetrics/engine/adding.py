@@ -49,7 +49,7 @@ class Ledger:
 
     @classmethod
     def empty(cls, accounts: tuple[Account, ...], device: torch.device) -> "Ledger":
-        tensors, sums = [], {}
+        tensors, sums = [], dict[int, Tensor]()
         # A tensor made in inference mode could not be added to outside it.
         with torch.inference_mode(False):
             for places in _by_steps(accounts):

@@ -48,13 +48,13 @@ class Compilable(Protocol):
 class Compilation:
     """One function's way from eager to compiled."""
 
-    def __init__(self, mode: str, device: torch.device) -> None:
+    def __init__(self, mode: str, batch: Batch) -> None:
         #: Only ever code that has passed its trials.
         self.function: Compiled | None = None
-        self._packaged = device.type == "cpu"
+        self._packaged = batch.on_cpu
         self._waits = mode != "" or not self._packaged
         self._due = 0.0 if mode == "1" else _WORK_BEFORE_WAITING if self._waits else _WORK_BEFORE_BUILDING
-        self._settled = mode == "0" or device.type == "meta"
+        self._settled = mode == "0" or batch.device.type == "meta"
         self._job: Job | None = None
         self._building: Future[None] | None = None
         self._lock = threading.Lock()
@@ -117,7 +117,8 @@ def _in_background(function: Callable[..., None], *arguments: object) -> Future[
 
     def run() -> None:
         try:
-            future.set_result(function(*arguments))
+            function(*arguments)
+            future.set_result(None)
         except Exception as error:
             future.set_exception(error)
 

@@ -1,7 +1,6 @@
 """The arguments of one `update`, checked and viewed in the standard axis order."""
 
 import math
-import numbers
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -40,6 +39,10 @@ class Batch:
             raise ValueError(message)
         return send(valid, self.device)
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
     def signature(self) -> Hashable:
         """All that a plan depends on, which the count of samples is not part of."""
         inputs = tuple((name, x.dtype, x.shape[3:], self.is_dense(name)) for name, x in self.inputs.items())
@@ -64,7 +67,7 @@ class Batch:
         inputs, extras = {name: cut(x) for name, x in self.inputs.items()}, self.extras
         if len(index) > 1:
             extras = {"slot": torch.arange(self.shape.leads, device=self.device)[None]} | extras
-        shape = Shape(*inputs["target"].shape[:3], *self.shape[3:])
+        shape = Shape._make(inputs["target"].shape[:3] + self.shape[3:])
         return replace(self, shape=shape, inputs=inputs, extras={k: cut(x) for k, x in extras.items()})
 
     def first_sample(self) -> "Batch":
@@ -75,7 +78,7 @@ class Batch:
         if not all(map(self.is_dense, self.inputs)):
             return self
         inputs = {name: x.view(-1, 1, 1, *x.shape[3:]) for name, x in self.inputs.items()}
-        return Batch(Shape(*inputs["target"].shape[:3], *self.shape[3:]), self.device, inputs, self.common)
+        return Batch(Shape._make(inputs["target"].shape[:3] + self.shape[3:]), self.device, inputs, self.common)
 
 
 def read_batches(
@@ -177,7 +180,7 @@ def _read_lead(batch: Batch, setup: Setup, lead: Any) -> int:
     if setup.leads is None:
         raise ValueError("`lead=` needs the full number of leads. Pass `leads=` to the constructor.")
     first = lead.item() if getattr(lead, "ndim", None) == 0 else lead
-    if isinstance(first, bool) or not isinstance(first, numbers.Integral) or first < 0:
+    if isinstance(first, bool) or not isinstance(first, int) or first < 0:
         raise ValueError(f"`lead` must be a whole number of at least 0, not {lead!r}.")
     if first + given > len(setup.leads):
         raise ValueError(

@@ -32,7 +32,7 @@ class Measurer:
     """The one function from frames to sums, and the size of its tiles, which follows from one trace."""
 
     def __init__(self, setup: Setup, statistics: Sequence[Statistic], batch: Batch, period: int) -> None:
-        self.statistics, self.on_cpu = statistics, batch.device.type == "cpu"
+        self.statistics, self.on_cpu = statistics, batch.on_cpu
         self.schemas: list[Schema] = []
         self._names, self._common = list(batch.inputs), batch.common
         self._ordered = any(statistic.reads_history for statistic in statistics)

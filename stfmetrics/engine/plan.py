@@ -44,7 +44,7 @@ class Plan:
         memory, sample = measurer.memory(batch.first_sample()), math.prod(batch.shape[1:3])
         small = costs.stored_bytes <= max(memory, costs.peak_bytes) and costs.calls <= _MOST_CALLS
         compilable = small and all(statistic.compilable for statistic in statistics)
-        self.compilation = Compilation(mode if compilable else "0", batch.device)
+        self.compilation = Compilation(mode if compilable else "0", batch)
         self.adds_compiled = (
             sample <= measurer.tile_frames(batch, compiled=True, memory=memory)
             and batch.shape.leads * self._lead_bytes <= memory // 4

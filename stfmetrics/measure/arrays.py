@@ -64,7 +64,7 @@ class Constant:
     def __new__(cls, values: Tensor) -> "Constant":
         exact = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().contiguous()
         # The members of a suite are all given the same masks, and keep one copy.
-        content = exact.dtype, exact.shape, hashlib.sha256(exact.numpy()).digest()
+        content = exact.dtype, exact.shape, hashlib.sha256(exact.numpy().data).digest()
         if (constant := _constants.get(content)) is None:
             constant = super().__new__(cls)
             constant.values, constant.shape, constant._copies = exact.clone(), tuple(exact.shape), {}
@@ -82,7 +82,7 @@ class Constant:
         """The same for equal values in any dtype. Saved results hold it, so it must never change."""
         hashed = hashlib.sha256()
         for part in self.values.flatten().split(2**16):
-            hashed.update(part.double().numpy())
+            hashed.update(part.double().numpy().data)
         return f"array({' x '.join(map(str, self.shape))}, {hashed.hexdigest()[:12]})"
 
     def __repr__(self) -> str:

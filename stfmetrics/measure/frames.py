@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, TypeVar
 
 import torch
@@ -111,10 +111,11 @@ class Frames(Fields):
 
         With `pool` above 1 they are of blocks of that side, each of which weighs as its scored cells do on average.
         """
+        total = self.total_everywhere if pool == 1 else partial(self._block_total, size=pool)
         if pool == 1:
-            (forecast, observed), total = self.events(threshold, inclusive), self.total_everywhere
+            forecast, observed = self.events(threshold, inclusive)
         else:
-            compare, total = torch.ge if inclusive else torch.gt, lambda events: self._block_total(events, pool)
+            compare = torch.ge if inclusive else torch.gt
             forecast, observed = (
                 indicator(compare, _block_maxima(self, name, pool), self.limit(name, threshold, inclusive))
                 for name in ("preds", "target")

@@ -159,7 +159,7 @@ class Scorer:
     @property
     def needs_whole_samples(self) -> bool:
         statistics = [one for member in self._first.values() for one in member.sweep.keys]
-        return any(one.span > 1 or one.whole_samples for one in statistics)
+        return any(one.span > 1 or one.reads_history for one in statistics)
 
     def update(self, portion: Portion) -> None:
         keywords: dict[str, Any] = {}
