@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -16,6 +17,7 @@ from stfmetrics.files.source import Source
 from stfmetrics.scoring import run as output
 
 DAY = np.timedelta64(1, "D")
+HOURS = pd.date_range("2024-06-01", periods=8, freq="h")
 MAE = "--preset video --set only=mae"
 
 
@@ -28,6 +30,21 @@ def series(times=12, units="1"):
     }
     values = np.random.default_rng(0).random((times, 4, 6), np.float32)
     return xr.DataArray(values, coords, tuple(coords), "field", {"units": units} if units else {})
+
+
+def flat(times, values, units="mm/h"):
+    """A flat map for each number, so that a wrong pairing shows in the bias."""
+    values = np.asarray(values, float)
+    maps = values[:, None, None] * np.ones((3, 4)) if values.ndim == 1 else values
+    coords = {"time": times, "lat": [10.0, 11.0, 12.0], "lon": [20.0, 21.0, 22.0, 23.0]}
+    return xr.DataArray(maps, coords, tuple(coords), "v", {"units": units})
+
+
+def with_bounds(array, begins, ends, axis="time"):
+    data = array.to_dataset().assign(bounds=((axis, "ends"), np.stack([begins, ends], 1)))
+    data[axis].attrs["bounds"] = "bounds"
+    data[axis].encoding = {"units": "minutes since 1990-01-01"} if axis == "time" else {}
+    return data
 
 
 def forecast_of(truth, leads=3):

@@ -112,7 +112,7 @@ class Decoder:
         values = raw if may_write and raw.dtype == dtype else np.empty(raw.shape, dtype)
         # A little at a time, so that the passes over it stay in the cache.
         flat, out, step = raw.reshape(-1), values.reshape(-1), 2**16
-        by_table = kind in "iu" and size <= 2 and flat.size >= 8 * 256**size
+        by_table = kind in "iu" and size <= 2
         for piece in (slice(first, first + step) for first in range(0, flat.size, step)):
             if by_table:
                 self._table.take(flat[piece].view(f"u{size}"), out=out[piece], mode="clip")

@@ -5,9 +5,9 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from stfmetrics.files import radar
 from stfmetrics.files.classic import require_whole
 from stfmetrics.files.grib import open_grib
 from stfmetrics.files.location import is_url, shown, zarr_markers
-from stfmetrics.files.stored import Refusal, Stored, numbered_axes, on_demand, plain_attributes, reading
+from stfmetrics.files.stored import Refusal, Stored, hdf5_variable, numbered_axes, on_demand, plain_value, reading
 
 # Attributes by which CF marks other variables as helpers of this one.
 _HELPER_ATTRIBUTES = ("coordinates", "bounds", "ancillary_variables", "cell_measures", "grid_mapping")
@@ -101,14 +101,16 @@ class Opener:
             return _open_netcdf(local, path)
         if kind == "a zip archive" and local.lower().endswith(".npz"):
             return _open_npz(local, path, self._npz_array)
-        openers = {"HDF5": _open_hdf5, "npy": _open_npy, "GRIB": partial(open_grib, wanted=wanted)}
+        if kind == "npy":
+            return _open_npy(local, path)
+        openers = {"HDF5": _open_hdf5, "GRIB": open_grib}
         if kind not in openers:
             fix = "Unpack it first." if kind.startswith(("compressed", "a zip")) else ""
             raise Refusal(
                 f"Cannot read {path}: it is {kind}. The formats are netCDF, Zarr, GRIB, HDF5, .npy and .npz. "
                 + (fix or "For any other, open it with xarray in Python, and pass it to `stf.score`.")
             )
-        return openers[kind](local, path)  # type: ignore[operator]
+        return openers[kind](local, path, wanted)
 
 
 def main_variables(variables: list[Stored]) -> list[Stored]:
@@ -202,28 +204,27 @@ def _open_zarr(url: str, path: str) -> list[Stored]:
     helpers = str(node.attrs.get("coordinates", "")).split()
     for one in _labelled(path, {name: variable(array) for name, array in arrays.items()}, helpers):
         array, named = arrays[one.name], "axis 0" not in one.sizes
-        own = {"fill": array.fill_value, "absent_chunks": partial(absent_chunks, array), "has_axis_names": named}
+        own = {"fill": array.fill_value, "absent_chunks": cache(partial(absent_chunks, array)), "has_axis_names": named}
         found.append(replace(one, others=one.others if named else {}, **own))
     return found
 
 
-def _open_hdf5(local: str, path: str) -> list[Stored]:
+def _open_hdf5(local: str, path: str, wanted: str | None) -> list[Stored]:
     import h5py
 
     def stored(array: Any) -> Stored:
-        def absent_chunks() -> int:
-            if not array.chunks:
-                return 0
+        absent = 0
+        if array.chunks:
             chunks = math.prod(-(-size // step) for size, step in zip(array.shape, array.chunks, strict=True))
-            return chunks - array.id.get_num_chunks()
-
-        variable = on_demand(None, array.shape, array.dtype, array.__getitem__, plain_attributes(array), array.chunks)
-        own: dict[str, Any] = {"fill": array.fillvalue, "absent_chunks": absent_chunks, "close": file.close}
+            absent = chunks - array.id.get_num_chunks()
+        variable = hdf5_variable(None, array, {name: plain_value(x) for name, x in array.attrs.items()}, files)
+        own: dict[str, Any] = {"fill": array.fillvalue, "absent_chunks": lambda: absent, "close": files.close}
         return Stored(path, array.name[1:], variable, has_axis_names=False, **own)
 
+    files = xr.backends.CachingFileManager(h5py.File, local, mode="r")
     with ExitStack() as stack:
-        file = stack.enter_context(h5py.File(local))
-        if (found := radar.open_composite(file, path)) is None:
+        file = stack.enter_context(closing(files)).acquire()
+        if (found := radar.open_composite(files, path, wanted)) is None:
             names: list[str] = []
             file.visit(names.append)
             arrays = [one for one in map(file.get, names) if isinstance(one, h5py.Dataset) and one.size]

@@ -101,6 +101,9 @@ def _variable(stream: Any, path: str, name: str, messages: pd.DataFrame) -> Stor
         for role, one in described.items()
         if role in ("latitude", "longitude")
     }
+    if "longitude" in cells and first.get("iScansNegatively"):
+        # cfgrib sorts these longitudes, and leaves the values as they are.
+        others["longitude"] = others["longitude"].copy(data=np.array(first["longitudes"][: grid[1]]))
     others |= {
         "init_time": xr.Variable("frame", frames.start.to_numpy()),
         "valid_time": xr.Variable("frame", frames.end.to_numpy(), {"bounds": "period"}),

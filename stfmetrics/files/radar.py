@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from stfmetrics.files.stored import Refusal, Stored, on_demand, plain_attributes
+from stfmetrics.files.stored import Refusal, Stored, hdf5_variable, on_demand, plain_value
 
 _RATE = {"units": "mm/h", "standard_name": "lwe_precipitation_rate"}
 _AMOUNT = {"units": "mm", "standard_name": "lwe_thickness_of_precipitation_amount"}
@@ -25,12 +25,28 @@ _NO_ECHO_DBZ = -32.0
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 
 
-def open_composite(file: Any, path: str) -> list[Stored] | None:
-    """The images of an open HDF5 file, or None if it is of neither kind."""
-    if "what" in file and "dataset1" in file:
-        found = _odim(file, path)
-    elif "overview" in file and "geographic" in file:
-        found = [_knmi(file, name, path) for name in file if re.fullmatch(r"image\d+", name)]
+class _Attributes(dict[str, Any]):
+    """An HDF5 group's, each read when it is first used, since reading them all takes longer than reading the image."""
+
+    def __init__(self, group: Any) -> None:
+        self._attrs = group.attrs
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.keys() or name in self._attrs
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self._attrs:
+            raise KeyError(name)
+        return self.setdefault(name, plain_value(self._attrs[name]))
+
+
+def open_composite(files: Any, path: str, wanted: str | None) -> list[Stored] | None:
+    """The images of an HDF5 file, given its manager, or None if it is of neither kind."""
+    names = list(files.acquire())
+    if {"what", "dataset1"} <= set(names):
+        found = _odim(files, path, wanted)
+    elif {"overview", "geographic"} <= set(names):
+        found = [_knmi(files, name, path) for name in names if re.fullmatch(r"image\d+", name)]
     else:
         return None
     counts = Counter(one.name for one in found)
@@ -41,22 +57,27 @@ def open_composite(file: Any, path: str) -> list[Stored] | None:
     ]
 
 
-def _odim(file: Any, path: str) -> list[Stored]:
-    def inherited(kind: str, *groups: Any) -> dict[str, Any]:
-        return {key: x for group in groups if kind in group for key, x in plain_attributes(group[kind]).items()}
+def _odim(files: Any, path: str, wanted: str | None) -> list[Stored]:
+    def members(group: Any, prefix: str) -> list[Any]:
+        return [group[name] for name in group if re.fullmatch(rf"{prefix}\d+", name)]
 
-    top = {kind: inherited(kind, file) for kind in ("what", "where")}
-    if (kind := top["what"]["object"]) not in ("COMP", "IMAGE", "CVOL"):
+    def inherited(kind: str, *groups: Any) -> ChainMap[str, Any]:
+        """What a group says holds for all below it that do not say otherwise."""
+        return ChainMap(*(_Attributes(group[kind]) for group in groups if kind in group))
+
+    file = files.acquire()
+    if (kind := inherited("what", file)["object"]) not in ("COMP", "IMAGE", "CVOL"):
         raise Refusal(f"{path} is an ODIM {kind}, and not a map. Grid it first, and pass it to `stf.score` in Python.")
-    found = []
-    for dataset in (file[name] for name in file if re.fullmatch(r"dataset\d+", name)):
-        for data in (dataset[name] for name in dataset if re.fullmatch(r"data\d+", name)):
-            what, where = (top[kind] | inherited(kind, dataset, data) for kind in ("what", "where"))
-            found.append(_odim_image(path, data["data"], what, where))
-    return found
+    levels = [(data, dataset, file) for dataset in members(file, "dataset") for data in members(dataset, "data")]
+    images = [(groups, inherited("what", *groups)) for groups in levels]
+    known = [image for image in images if wanted is None and image[1]["quantity"] in _ODIM_QUANTITIES]
+    return [
+        _odim_image(files, path, groups[0]["data"], what, inherited("where", *groups))
+        for groups, what in known or images
+    ]
 
 
-def _odim_image(path: str, array: Any, what: Mapping[str, Any], where: Mapping[str, Any]) -> Stored:
+def _odim_image(files: Any, path: str, array: Any, what: Mapping[str, Any], where: Mapping[str, Any]) -> Stored:
     def moment(prefix: str) -> np.datetime64:
         return np.datetime64(datetime.strptime(what[f"{prefix}date"] + what[f"{prefix}time"], "%Y%m%d%H%M%S"), "s")
 
@@ -73,26 +94,28 @@ def _odim_image(path: str, array: Any, what: Mapping[str, Any], where: Mapping[s
     period = (moment("start"), moment("end")) if quantity is _AMOUNT and "startdate" in what else None
     # The corners are those of the outer pixels' edges, and the first row is the northernmost.
     projection = _projection(where["projdef"])
-    left, top = projection(where["UL_lon"], where["UL_lat"]) if "UL_lon" in where else (math.nan, math.nan)
-    if math.isnan(left):
+    if "UL_lon" in where:
+        left, top = projection(where["UL_lon"], where["UL_lat"])
+    else:
         left, top = projection(where["LL_lon"], where["LL_lat"])[0], projection(where["UR_lon"], where["UR_lat"])[1]
-    steps = (-where["yscale"], where["xscale"])
-    if projection.crs.is_geographic:
+    if (metres := _metres_per_unit(where["projdef"])) is None:
+        left, top = where["LL_lon"], where["UR_lat"]
         steps = ((where["LL_lat"] - top) / array.shape[0], (where["UR_lon"] - left) / array.shape[1])
     else:
-        steps = (steps[0] / _metres_per_unit(projection), steps[1] / _metres_per_unit(projection))
+        steps = (-where["yscale"] / metres, where["xscale"] / metres)
     grid = _grid(where["projdef"], array.shape, (top, left), steps)
-    return replace(_image(path, what["quantity"], array, attrs, moment(""), period, grid), stand_ins=stand_ins)
+    return replace(_image(files, path, what["quantity"], array, attrs, moment(""), period, grid), stand_ins=stand_ins)
 
 
-def _knmi(file: Any, name: str, path: str) -> Stored:
+def _knmi(files: Any, name: str, path: str) -> Stored:
     def moment(text: str) -> np.datetime64:
         # The day ends at 24:00:00 in some products.
         day, _, time = text.partition(";")
         return np.datetime64(datetime.strptime(day, "%d-%b-%Y") + pd.Timedelta(time).to_pytimedelta(), "s")
 
-    image, calibration = plain_attributes(file[name]), plain_attributes(file[name]["calibration"])
-    overview, where = plain_attributes(file["overview"]), plain_attributes(file["geographic"])
+    file = files.acquire()
+    image, calibration = _Attributes(file[name]), _Attributes(file[name]["calibration"])
+    overview, where = _Attributes(file["overview"]), _Attributes(file["geographic"])
     formula = calibration["calibration_formulas"].replace(" ", "").replace("+-", "-")
     if not (terms := re.fullmatch(rf"GEO=({_NUMBER})\*PV({_NUMBER})?", formula)):
         raise Refusal(f"{path} is calibrated by {formula!r}, and only the form GEO=A*PV+B is read.")
@@ -100,25 +123,28 @@ def _knmi(file: Any, name: str, path: str) -> Stored:
     attrs = {**quantity, "scale_factor": float(terms[1]), "add_offset": float(terms[2] or 0)}
     codes = ("calibration_missing_data", "calibration_out_of_image")
     attrs["missing_value"] = [calibration[code] for code in codes if code in calibration]
-    time, period = moment(image.get("image_datetime_valid") or overview["product_datetime_end"]), None
-    if quantity is _AMOUNT and "image_datetime_valid" not in image:
+    has_own_time = "image_datetime_valid" in image
+    time, period = moment(image["image_datetime_valid"] if has_own_time else overview["product_datetime_end"]), None
+    if quantity is _AMOUNT and not has_own_time:
         period = (moment(overview["product_datetime_start"]), time)
 
-    definition = plain_attributes(file["geographic/map_projection"])["projection_proj4_params"]
+    definition = _Attributes(file["geographic/map_projection"])["projection_proj4_params"]
     metres = {"KM": 1000, "M": 1}.get(where["geo_dim_pixel"].split(",")[0])
-    unit = metres / _metres_per_unit(_projection(definition)) if metres else 1
+    unit = metres / (_metres_per_unit(definition) or 1) if metres else 1
     steps = (unit * float(where["geo_pixel_size_y"]), unit * float(where["geo_pixel_size_x"]))
     corner = (steps[0] * float(where["geo_row_offset"]), steps[1] * float(where["geo_column_offset"]))
     array = file[name]["image_data"]
-    return _image(path, name, array, attrs, time, period, _grid(definition, array.shape, corner, steps))
+    return _image(files, path, name, array, attrs, time, period, _grid(definition, array.shape, corner, steps))
 
 
-def _image(path: str, name: str, array: Any, attrs: Any, time: Any, period: Any, grid: Mapping[str, Any]) -> Stored:
+def _image(
+    files: Any, path: str, name: str, array: Any, attrs: Any, time: Any, period: Any, grid: Mapping[str, Any]
+) -> Stored:
     others = {**grid, "time": xr.Variable((), time, {"bounds": "period"} if period else {})}
     if period:
         others["period"] = xr.Variable("ends", np.array(period))
-    variable = on_demand(("y", "x"), array.shape, array.dtype, array.__getitem__, attrs)
-    return Stored(path, name, variable, others, alias=array.name[1:], close=array.file.close)
+    variable = hdf5_variable(("y", "x"), array, attrs, files)
+    return Stored(path, name, variable, others, alias=array.name[1:], close=files.close)
 
 
 @cache
@@ -128,9 +154,12 @@ def _projection(definition: str) -> Any:
     return pyproj.Proj(definition)
 
 
-def _metres_per_unit(projection: Any) -> float:
+@cache
+def _metres_per_unit(definition: str) -> float | None:
     """From the Earth's radius in the projection's unit, since KNMI gives that in km where PROJ assumes metres."""
-    radius = projection.crs.ellipsoid.semi_major_metre / projection.crs.axis_info[0].unit_conversion_factor
+    if (crs := _projection(definition).crs).is_geographic:
+        return None
+    radius = crs.ellipsoid.semi_major_metre / crs.axis_info[0].unit_conversion_factor
     return 10.0 ** round(math.log10(6.37e6 / radius))
 
 
@@ -139,7 +168,7 @@ def _grid(definition: str, shape: tuple[int, int], corner: tuple[float, float], 
     """The coordinates of the pixels' centres, from the outer corner of the first. Pairs are (y, x)."""
     projection = _projection(definition)
     y, x = (edge + step * (np.arange(size) + 0.5) for edge, step, size in zip(corner, steps, shape, strict=True))
-    if projection.crs.is_geographic:
+    if (metres := _metres_per_unit(definition)) is None:
         return {"lat": xr.Variable("y", y), "lon": xr.Variable("x", x)}
 
     def degrees(which: int) -> xr.Variable:
@@ -148,6 +177,6 @@ def _grid(definition: str, shape: tuple[int, int], corner: tuple[float, float], 
 
         return on_demand(("y", "x"), shape, float, fetch)
 
-    km = _metres_per_unit(projection) / 1000
+    km = metres / 1000
     plane = {"y": xr.Variable("y", y * km, {"units": "km"}), "x": xr.Variable("x", x * km, {"units": "km"})}
     return {**plane, "lon": degrees(0), "lat": degrees(1)}

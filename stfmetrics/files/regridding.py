@@ -154,12 +154,17 @@ def _scattered(own: Places, reference: Places, method: Method, on_sphere: bool) 
 
     old, new = positions(own, on_sphere, reference), positions(reference, on_sphere, reference)
     usable, placed = np.flatnonzero(np.isfinite(old).all(1)), np.isfinite(new).all(1)
-    old, new = old[usable], np.nan_to_num(new)
+    grid, old, new = old.reshape(*own.shape, -1), old[usable], np.nan_to_num(new)
     tree = KDTree(old)
     distances, nearest = tree.query(new)
     # A place is among the old cells if it is nearer to one than that one's own neighbours are.
     reach = tree.query(old[nearest], min(5, len(old)))[0][:, -1]
     inside = placed & (distances <= (0.75 if method == "nearest" else 1) * reach)
+    if not own.is_points:
+        # Nor may it be nearer to where the grid's next row or column would be.
+        padded = np.pad(grid, [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
+        beyond = np.nan_to_num(np.concatenate([padded[0], padded[-1], padded[:, 0], padded[:, -1]]), nan=1e30)
+        inside &= distances <= KDTree(beyond).query(new)[0] + 0.05 * reach
     corners, shares = nearest[:, None], np.ones((len(new), 1))
     if method == "linear":
         if on_sphere:

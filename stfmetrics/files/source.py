@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -24,6 +24,8 @@ from stfmetrics.files.units import Conversion, units_of
 _BLOCK_BYTES = 128 * 2**20
 # Each open file has a chunk cache of its own.
 _MOST_OPEN_FILES = 4
+# A header takes a few kB to keep. Those of further files are read again.
+_MOST_KEPT_HEADERS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,7 @@ class Source:
         self.location, self.missing = location, Missing()
         self._open = lambda item: opener.variable(item, location.pattern, location.variable, standard_names)
         self._opened: dict[int, tuple[Stored, Callable[[Conversion], Decoder]]] = {}
+        self._headers: list[Stored] = []
         self._block = lru_cache(maxsize=2)(self._read_block)
         self.forms: list[Form] = []
         known: dict[Any, Form] = {}
@@ -65,12 +68,14 @@ class Source:
         lines, shapes, names, absent = [], [], set(), 0
         for owner in notes.track(range(len(location.items)), f"Indexing {location.pattern}"):
             stored = self._stored(owner)
+            if owner < _MOST_KEPT_HEADERS:
+                self._headers.append(replace(stored, others={}))
             axes = find_axes(stored)
             places, members = Places(stored, axes), _members(stored, axes)
             if places.signature not in places_seen:
                 places_seen[places.signature] = places
-                # Its coordinates are read later, so it stays open.
-                opener.close_later(self._opened.pop(owner)[0])
+                # Its coordinates are read later.
+                opener.close_later(stored)
             own = (units_of(stored.variable.attrs), members, zero_is_in_doubt(stored))
             form = Form(axes, places_seen[places.signature], *own)
             self.forms.append(known.setdefault((repr(axes), form.places, *own), form))
@@ -191,7 +196,7 @@ class Source:
         if owner not in self._opened:
             if len(self._opened) >= _MOST_OPEN_FILES:
                 self._opened.pop(next(iter(self._opened)))[0].close()
-            stored = self._open(self.location.items[owner])
+            stored = self._headers[owner] if owner < len(self._headers) else self._open(self.location.items[owner])
             self._opened[owner] = stored, cache(lambda conversion: Decoder(stored, conversion, self._missing(owner)))
         return self._opened[owner][0]
 
@@ -224,9 +229,9 @@ class Source:
 
     def _rows_per_block(self, owner: int) -> int:
         """How many rows lie so close together in the file that reading one costs as much as reading all."""
-        variable, rows = self._stored(owner).variable, self.shapes[owner, 0]
-        if rows == 1:
+        if (rows := self.shapes[owner, 0]) == 1:
             return 1
+        variable = self._stored(owner).variable
         position = variable.dims.index(self.forms[owner].axes.along("BT")[0])
         chunks = variable.encoding.get("chunksizes") or variable.encoding.get("chunks")
         chunks = [sizes[0] for sizes in variable.chunks] if variable.chunks else chunks

@@ -37,6 +37,7 @@ class Stored:
     absent_chunks: Callable[[], int] = lambda: 0
     #: Stored numbers that stand for a value, as ODIM's `undetect` does for no rain.
     stand_ins: Mapping[float, float] = field(default_factory=dict)
+    #: Reading opens the file again.
     close: Callable[[], None] = lambda: None
 
     @cached_property
@@ -87,14 +88,20 @@ def on_demand(
     return xr.Variable(dims or numbered_axes(len(shape)), lazy, attrs, {"chunks": chunks})
 
 
+def hdf5_variable(dims: Any, array: Any, attrs: Any, files: Any) -> xr.Variable:
+    """`files` is the manager of the array's file, which opens it again if it has been closed."""
+    name = array.name
+    return on_demand(dims, array.shape, array.dtype, lambda key: files.acquire()[name][key], attrs, array.chunks)
+
+
 def numbered_axes(count: int) -> list[str]:
     return [f"axis {position}" for position in range(count)]
 
 
-def plain_attributes(owner: Any) -> dict[str, Any]:
-    """An HDF5 object's attributes, with text for bytes and single values for arrays of one."""
-    values = {name: np.ravel(value)[0] if np.size(value) == 1 else value for name, value in owner.attrs.items()}
-    return {name: one.decode(errors="replace") if isinstance(one, bytes) else one for name, one in values.items()}
+def plain_value(attribute: Any) -> Any:
+    """An HDF5 attribute, with text for bytes and a single value for an array of one."""
+    value = np.ravel(attribute)[0] if np.size(attribute) == 1 else attribute
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 @contextmanager

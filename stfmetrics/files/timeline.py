@@ -184,8 +184,12 @@ def _period(stored: Stored, stamp: xr.Variable, line: Timeline) -> tuple[Any, Ti
     def decoded(variable: xr.Variable) -> np.ndarray:
         values = stored.unpacked(variable)
         if is_date:
-            return dates.decode_dates(values, stamp.attrs | variable.attrs)[0]
-        return values.astype("m8[s]") if values.dtype.kind == "m" else dates.durations(values, unit or "")
+            found, calendar = dates.decode_dates(values, stamp.attrs | variable.attrs)
+            if calendar != line.calendar:
+                raise ValueError(f"its calendar is {calendar}")
+            return found
+        own = dates.duration_unit(units_of(variable.attrs)) or unit or ""
+        return values.astype("m8[s]") if values.dtype.kind == "m" else dates.durations(values, own)
 
     if name not in stored.others:
         if attrs.get("GRIB_dataType") == "fcmean" and is_date and line.match != "month":
@@ -206,7 +210,9 @@ def _period(stored: Stored, stamp: xr.Variable, line: Timeline) -> tuple[Any, Ti
     try:
         stamps, ends = decoded(stamp), np.sort(decoded(bounds).reshape(*stamp.shape, 2))
     except (ValueError, OverflowError, TypeError, LookupError) as error:
-        raise ValueError(f"Cannot decode {name!r} in {stored.path}: it needs the units of its times.") from error
+        raise ValueError(
+            f"Cannot decode {name!r} in {stored.path}: it needs the units and calendar of its times."
+        ) from error
     # Some files end a day at 23:59:59.
     short = (ends[..., 1] - ends[..., 0]).astype(np.int64) % 60 == 59
     return (stamps - ends[..., 0], ends[..., 1] + short * dates.SECOND - stamps), line

@@ -107,7 +107,7 @@ def _forecast_locations(request: Request) -> dict[str, Location]:
 
 def _declare_missing(request: Request, sources: list[Source]) -> None:
     doubted = [source for source in sources if any(form.zero_in_doubt for form in source.forms)]
-    is_answered = 0 in request.missing_codes or "none" in str(request.missing_value).lower()
+    is_answered = 0 in request.missing_codes or request.has_no_other_codes
     if doubted and not is_answered:
         raise ValueError(
             f"{doubted[0].location} is packed, and its fill value is the default of 0, so a stored 0 may be data or a "

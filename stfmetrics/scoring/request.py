@@ -125,6 +125,10 @@ class Request:
             ) from None
 
     @property
+    def has_no_other_codes(self) -> bool:
+        return "none" in (str(code).lower() for code in _listed(self.missing_value))
+
+    @property
     def shard_of(self) -> tuple[int, int]:
         index, _, count = str(self.shard or "0/1").partition("/")
         if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
