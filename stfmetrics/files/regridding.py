@@ -57,7 +57,9 @@ def make_regridder(own: Places, reference: Places, method: Method) -> Regridder:
             f"--regrid conservative needs two latitude-longitude grids, or two on one projection, to take {paths}. "
             "Pass --regrid linear or --regrid nearest."
         )
-    return (_on_rulers if is_straight else _scattered)(own, reference, method, not on_plane)
+    if is_straight:
+        return _on_rulers(own, reference, method, not on_plane)
+    return (_on_mesh if own.is_points or min(own.shape) < 2 else _on_curved_grid)(own, reference, method, not on_plane)
 
 
 def _share_a_plane(own: Places, reference: Places) -> bool:
@@ -87,8 +89,6 @@ def _finished(matrix: Any) -> tuple[Any, np.ndarray]:
 
 def _on_rulers(own: Places, reference: Places, method: Method, on_sphere: bool) -> Regridder:
     """From a grid whose rows and columns are straight, one axis at a time."""
-    from scipy import sparse
-
     is_straight = _has_straight_rulers(reference, on_sphere)
     new = [reference.ruler(axis) for axis in (0, 1)]
     if on_sphere and not is_straight:
@@ -98,19 +98,25 @@ def _on_rulers(own: Places, reference: Places, method: Method, on_sphere: bool) 
     elif not is_straight and not reference.is_points:
         new = list(np.meshgrid(*new, indexing="ij"))
     kinds = ("latitude", "longitude") if on_sphere else ("length", "length")
-    (rows, in_rows), (columns, in_columns) = (
-        _finished(_axis_weights(own.ruler(axis, reference), np.ravel(new[axis]), method, kinds[axis]))
-        for axis in (0, 1)
+    rows, columns = (
+        _axis_weights(own.ruler(axis, reference), new[axis].ravel(), method, kinds[axis]) for axis in (0, 1)
     )
-    if is_straight:
-        return Regridder([rows, columns], np.outer(in_rows, in_columns))
-    # Each new cell's weights are the outer product of its row's and its column's.
-    pairs = rows.tocoo()
-    spread = columns[pairs.row].tocoo()
-    old = pairs.col[spread.row].astype(np.int64) * own.shape[1] + spread.col
-    entries = (pairs.data[spread.row] * spread.data, (pairs.row[spread.row], old))
-    matrix = sparse.csr_array(entries, (reference.size, own.size))
-    return Regridder([matrix], (in_rows & in_columns).reshape(reference.shape))
+    if not is_straight:
+        return _cell_by_cell(rows, columns, reference.shape)
+    (rows, in_rows), (columns, in_columns) = _finished(rows), _finished(columns)
+    return Regridder([rows, columns], np.outer(in_rows, in_columns))
+
+
+def _cell_by_cell(rows: Any, columns: Any, shape: tuple[int, ...]) -> Regridder:
+    """Each new cell's weights are the outer product of its weights along the rows and along the columns."""
+    from scipy import sparse
+
+    down = rows.tocoo()
+    across = sparse.csr_array(columns)[down.row].tocoo()
+    old = down.col[across.row].astype(np.int64) * columns.shape[1] + across.col
+    entries = (down.data[across.row] * across.data, (down.row[across.row], old))
+    matrix, covered = _finished(sparse.csr_array(entries, (rows.shape[0], rows.shape[1] * columns.shape[1])))
+    return Regridder([matrix], covered.reshape(shape))
 
 
 def _axis_weights(old: np.ndarray, new: np.ndarray, method: Method, kind: str) -> Any:
@@ -147,24 +153,44 @@ def _axis_weights(old: np.ndarray, new: np.ndarray, method: Method, kind: str) -
     return weights @ sparse.csr_array((np.ones(len(old)), (np.arange(len(old)), order)), (len(old), size))
 
 
-def _scattered(own: Places, reference: Places, method: Method, on_sphere: bool) -> Regridder:
-    """From a curved grid, or from the nodes of a mesh."""
+def _on_curved_grid(own: Places, reference: Places, method: Method, on_sphere: bool) -> Regridder:
+    """Each new place becomes a fractional row and column, from the nearest cell and the grid's slopes there."""
+    from scipy.spatial import KDTree
+
+    old, new = positions(own, on_sphere, reference), positions(reference, on_sphere, reference)
+    nearest = KDTree(np.nan_to_num(old, nan=1e30)).query(np.nan_to_num(new), workers=-1)[1]
+    down, across = (
+        slope.reshape(old.shape)[nearest] for slope in np.gradient(old.reshape(*own.shape, -1), axis=(0, 1))
+    )
+    away = new - old[nearest]
+    pairs = ((down, down), (down, across), (across, across), (down, away), (across, away))
+    dd, da, aa, dw, aw = (np.einsum("nk,nk->n", *pair) for pair in pairs)
+    # Least squares, damped a little for the pole, where a row's cells coincide.
+    dd, aa = dd + 1e-9 * aa, aa + 1e-9 * dd
+    with np.errstate(invalid="ignore", divide="ignore"):
+        moves = np.array([aa * dw - da * aw, dd * aw - da * dw]) / (dd * aa - da**2)
+    # The far side of the globe also lies straight over some cell.
+    moves[:, np.einsum("nk,nk->n", away, away) > dd + aa] = np.nan
+    wanted = np.unravel_index(nearest, own.shape) + moves
+    rows, columns = (
+        _axis_weights(np.arange(size, dtype=float), place, method, "length")
+        for size, place in zip(own.shape, wanted, strict=True)
+    )
+    return _cell_by_cell(rows, columns, reference.shape)
+
+
+def _on_mesh(own: Places, reference: Places, method: Method, on_sphere: bool) -> Regridder:
     from scipy import sparse
     from scipy.spatial import Delaunay, KDTree
 
     old, new = positions(own, on_sphere, reference), positions(reference, on_sphere, reference)
     usable, placed = np.flatnonzero(np.isfinite(old).all(1)), np.isfinite(new).all(1)
-    grid, old, new = old.reshape(*own.shape, -1), old[usable], np.nan_to_num(new)
+    old, new = old[usable], np.nan_to_num(new)
     tree = KDTree(old)
-    distances, nearest = tree.query(new)
-    # A place is among the old cells if it is nearer to one than that one's own neighbours are.
-    reach = tree.query(old[nearest], min(5, len(old)))[0][:, -1]
+    distances, nearest = tree.query(new, workers=-1)
+    # A place is among the old points if it is nearer to one than that one's own neighbours are.
+    reach = tree.query(old[nearest], [min(5, len(old))], workers=-1)[0][:, 0]
     inside = placed & (distances <= (0.75 if method == "nearest" else 1) * reach)
-    if not own.is_points:
-        # Nor may it be nearer to where the grid's next row or column would be.
-        padded = np.pad(grid, [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
-        beyond = np.nan_to_num(np.concatenate([padded[0], padded[-1], padded[:, 0], padded[:, -1]]), nan=1e30)
-        inside &= distances <= KDTree(beyond).query(new)[0] + 0.05 * reach
     corners, shares = nearest[:, None], np.ones((len(new), 1))
     if method == "linear":
         if on_sphere:
@@ -172,7 +198,9 @@ def _scattered(own: Places, reference: Places, method: Method, on_sphere: bool) 
             frame = np.linalg.svd(new[placed].mean(0, keepdims=True) + 1e-3)[2]
             frame[0] *= np.sign((new[placed] @ frame[0]).sum()) or 1
             old, new = ((x @ frame[1:].T) / (1 + x @ frame[:1].T).clip(1e-9) for x in (old, new))
-        triangles = Delaunay(old, qhull_options="Qbb Qc Qz Q12")
+        if len(old) < 3 or np.linalg.matrix_rank(old - old[0]) < 2:
+            raise ValueError(f"The points of {own.stored.path} lie on one line. Pass --regrid nearest.")
+        triangles = Delaunay(old)
         found = triangles.find_simplex(new, tol=1e-6)
         to_shares = triangles.transform[found]
         shares = np.einsum("nij,nj->ni", to_shares[:, :2], new - to_shares[:, 2])
