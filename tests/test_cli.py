@@ -4,6 +4,8 @@ import csv
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ import xarray as xr
 import stfmetrics as stf
 from stfmetrics.cli import main
 from stfmetrics.cli.arguments import parse_settings
+from stfmetrics.scoring import identity
 from stfmetrics.scoring import run as output
 from tests import test_cli_support as support
 from tests.test_cli_support import ERRORS, MAE, forecast_of, scores, series
@@ -288,3 +291,85 @@ def test_a_job_kept_in_format_1_merges_with_a_new_one(command, noisy):
     shutil.copytree(Path(__file__).parent / "saved" / "run-format-1", "old")
     command.run(f"{line} --shard 1/2", "new")
     assert_same_run(command.run("merge old new", "merged"), command.run(line))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("--forecast-scale 10", "differ in --forecast-scale"),
+        ("--skip-missing", "differ in --skip-missing"),
+        ("--truth other.nc", "different files for the truth"),
+        ("rewritten", "model.nc changed"),
+    ],
+)
+def test_shards_that_were_scored_differently_do_not_merge(command, noisy, change, words):
+    (3 * series()).to_netcdf("other.nc")
+    command.run(f"{noisy[0]} --shard 0/2", "first")
+    if change == "rewritten":
+        (noisy[1] + 1).to_netcdf("model.nc")
+    command.run(f"{noisy[0]} {change.removeprefix('rewritten')} --shard 1/2", "second")
+    assert words in command.refused("merge first second")
+
+
+@pytest.mark.parametrize("hashed", [0, 10**6], ids=["large files", "small files"])
+def test_shards_may_read_copies_and_other_jobs_other_files(command, noisy, monkeypatch, hashed):
+    monkeypatch.setattr(identity, "_MOST_HASHED_BYTES", hashed)
+    (shutil.copy if hashed else shutil.copy2)("truth.nc", "copy.nc")
+    command.run(f"{noisy[0]} --shard 0/2", "a")
+    command.run(f"{noisy[0]} --shard 1/2 --truth copy.nc", "b")
+    assert len(command.run("merge a b").starts) == 9
+    command.run(f"{noisy[0]} --period /2020-01", "january")
+    command.run(f"{noisy[0]} --period 2020-02/", "february")
+    assert len(command.run("merge january february").starts) == 9
+    (3 * series()).to_netcdf("truth.nc")
+    command.run(f"{noisy[0]} --period 2020-02/", "february")
+    assert "truth.nc changed" in command.refused("merge january february")
+
+
+def test_runs_that_end_together_leave_one_whole_run(command, noisy, monkeypatch):
+    runs = [command.run(f"{noisy[0]} --leads {leads}") for leads in (1, 2)]
+    writing = []
+
+    def slow_report(results, out, **_):
+        writing.append(None)
+        time.sleep(0.2)
+        assert len(writing) == 1
+        writing.clear()
+
+    monkeypatch.setattr(output, "write_report", slow_report)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(output.publish, runs, ["both"] * 2))
+    assert scores(output.load_run(Path("both"))).tolist() in [scores(run).tolist() for run in runs]
+
+
+def test_without_out_the_basic_scores_are_printed_and_nothing_is_written(command, noisy, capsys):
+    assert main(["score", "model.nc", "--truth", "truth.nc"]) == 0
+    printed = capsys.readouterr().out
+    assert all(key in printed for key in ("rmse", "mae", "bias", "correlation"))
+    assert sorted(path.name for path in Path().iterdir()) == ["model.nc", "truth.nc"]
+
+
+def test_a_terminal_shows_the_progress_of_indexing(command, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    for day, frame in enumerate(series()):
+        frame.to_netcdf(f"day{day}.nc")
+    command.run("score --truth day*.nc --baseline persistence --leads 1")
+    assert "Indexing day*.nc" in command.printed
+
+
+@pytest.mark.parametrize(
+    "options", ["--preset video", "--preset enso", "--preset ensemble", "--set denormalize=1", "--set channels=a,b"]
+)
+def test_messages_name_no_python_option(command, noisy, options):
+    message = command.refused(f"score model.nc --truth truth.nc {options}")
+    assert "`" not in message
+    assert "window_size" not in message
+
+
+def test_ensembles_of_different_sizes_compare(reporting):
+    forecast = forecast_of(series())
+    series().to_netcdf("truth.nc")
+    for size in (2, 3):
+        (forecast + xr.DataArray(np.zeros(size), dims="member")).to_netcdf(f"of{size}.nc")
+    run = reporting.run("score of2.nc of3.nc --truth truth.nc --preset ensemble")
+    assert [scores(run, "crps", model)[:, 0] for model in run.results] == [ERRORS, ERRORS]

@@ -64,6 +64,13 @@ def test_an_accumulation_converts_to_a_rate_by_its_own_period(command):
     )
 
 
+def test_days_stamped_at_their_end_against_bare_dates(command):
+    days = pd.date_range("2000-01-01", periods=5)
+    line = command.saved(means(days, 1), flat(days, 10 * np.arange(5)), "")
+    assert "--match day" in command.refused(line)
+    assert [scores(command.run(f"{line} --match {how}"), "bias")[0] for how in ("day", "exact")] == [0, -10]
+
+
 def test_bounds_that_were_left_behind_are_pointed_out(command):
     assert "lacks their bounds" in command.score(means(HOURS, 1).v, means(HOURS, 1)).warnings[0]
 

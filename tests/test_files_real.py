@@ -1,5 +1,6 @@
 """Every real file, against NumPy on the stored numbers."""
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -96,3 +97,38 @@ def test_moving_mnist_bytes(command, data):
         squared = ((arrays["preds"] - arrays["target"].astype(float)) ** 2).mean((1, 2))
     assert scores(run, "mse") == pytest.approx(squared)
     assert scores(run, "psnr") == pytest.approx(10 * np.log10(255**2 / squared))
+
+
+def test_opera_and_knmi_composites_need_no_option(command, data):
+    for pattern, name, codes, gain in [
+        ("opera/*.hdf", "dataset1/data1/data", {-9999000: np.nan, -8888000: 0}, 1),
+        ("knmi/*.h5", "image1/image_data", {65535: np.nan}, 0.01),
+    ]:
+        frames = []
+        for path in sorted(data.glob(pattern)):
+            with h5py.File(path) as file:
+                numbers = file[name][:]
+            frames.append(np.select([numbers == code for code in codes], list(codes.values()), gain * numbers))
+        run = command.run(f"score --truth {data / pattern} --baseline persistence --leads 1")
+        assert scores(run, "rmse") == pytest.approx([np.sqrt(np.nanmean(np.diff(frames, axis=0) ** 2))])
+
+
+def test_era5_members_and_levels_in_grib(command, data):
+    era5 = xr.load_dataset(data / "era5_members.grib", engine="cfgrib", indexpath="")["t"].astype(float)
+    era5.isel(number=0, drop=True).drop_vars(["step", "valid_time"]).to_netcdf("truth.nc")
+    run = command.run(f"score {data / 'era5_members.grib'}:t --truth truth.nc")
+    expected = np.sqrt(((era5.mean("number") - era5[0]) ** 2).mean(["time", "latitude", "longitude"]))
+    assert scores(run, "rmse")[0] == pytest.approx(expected.values, rel=1e-4)
+
+
+def test_a_lagged_seasonal_ensemble_in_grib_and_as_cfgrib_converts_it(command, data):
+    path, months = data / "ukmo_monthly.grib", xr.date_range("2015-12-01", periods=7, freq="MS")
+    xr.load_dataset(path, engine="cfgrib", indexpath="").to_netcdf("steps.nc")
+    model = xr.load_dataset(path, engine="cfgrib", indexpath="", time_dims=("time", "verifying_time"))["t2m"]
+    model.to_netcdf("months.nc")
+    truth = xr.DataArray(270.0 + 10 * np.arange(7), {"time": months}, name="t2m", attrs={"units": "K"})
+    truth.expand_dims(latitude=model.latitude, longitude=model.longitude).to_netcdf("truth.nc")
+    expected = float((model.astype(float).mean("number") - truth.rename(time="verifying_time")).mean())
+    for forecast in (path, "steps.nc --skip-missing", "months.nc --skip-missing"):
+        (result,) = command.run(f"score {forecast} --truth truth.nc").results.values()
+        assert float(result.overall["bias"]) == pytest.approx(expected, rel=1e-5)

@@ -10,7 +10,7 @@ import xarray as xr
 from stfmetrics.files import stream
 from stfmetrics.files.location import Location, model_names
 from stfmetrics.files.source import Source
-from stfmetrics.files.units import conversion
+from stfmetrics.files.units import Conversion, conversion
 from tests import test_cli_support as support
 from tests.test_cli_support import ERRORS, MAE, decoded, forecast_of, scores, series
 
@@ -249,3 +249,43 @@ def test_reading_runs_one_item_ahead():
     assert next(ahead) == 0
     ahead.close()
     assert made == [0, 1]
+
+
+@pytest.mark.parametrize("spelling", ["degrees C", "deg C", "degree C", "Degrees Celsius", "Celsius_scale", "°C"])
+def test_spellings_of_celsius(spelling):
+    assert conversion(spelling, "K") == Conversion(1, 273.15)
+
+
+def test_a_unit_that_parses_into_nonsense_is_refused_without_advising_a_factor(command):
+    message = command.refused(command.saved(forecast_of(series(units="K")), series(units="degrees Reaumur")))
+    assert "cannot be converted" in message
+    assert "--forecast-scale" not in message
+
+
+@pytest.mark.parametrize(
+    ("units", "code", "packing", "stored"),
+    [("mm/h", -3, None, -3), ("mm/h", -3, 0.1, -30), ("mm/h", 65535, None, 65535), ("K", -999, None, -999)]
+    + [("m s-1", code, None, code) for code in (-9999, 1e20)],
+)
+def test_an_undeclared_code_in_the_truth_is_refused_until_it_is_named(command, units, code, packing, stored):
+    truth = support.flat(support.HOURS, np.arange(8), units)
+    truth[:, 0] = code
+    encoding = {"dtype": "i2", "scale_factor": packing, "_FillValue": 32767} if packing else {"dtype": "f4"}
+    truth.to_netcdf("truth.nc", encoding={"v": encoding})
+    line, option = "score --truth truth.nc --baseline persistence --leads 1", f"--missing-value={stored:g}"
+    assert option in command.refused(line)
+    assert scores(command.run(f"{line} {option}")) == pytest.approx([1])
+
+
+def test_anomalies_of_rain_and_winds_may_be_negative(command):
+    for name, units in (("rain_anomaly", "mm/h"), ("u", "m/s")):
+        support.flat(support.HOURS, -np.arange(8), units).rename(name).to_netcdf("truth.nc")
+        assert scores(command.run("score --truth truth.nc --baseline persistence --leads 1")) == [1]
+    line = "score --truth truth.nc --baseline persistence --leads 1 --preset nowcast --set thresholds=1"
+    assert command.run(line).units == "m/s"
+
+
+@pytest.mark.parametrize("attrs", [{}, {"valid_range": np.int8([0, 1])}])
+def test_flags_that_are_the_data(attrs):
+    wet = xr.DataArray(np.int8([0, 1]), dims="time", attrs={"flag_values": np.int8([0, 1]), **attrs})
+    assert decoded(wet).ravel().tolist() == [0, 1]

@@ -81,11 +81,11 @@ def test_flags_that_xarray_has_unpacked_are_still_missing(tmp_path):
 
 def test_messages_name_keywords_and_warnings_are_raised():
     forecast = forecast_of(series())
-    with pytest.raises(ValueError, match="`lead_unit=` days"):
+    with pytest.raises(ValueError, match="`lead_unit='days'`"):
         stf.score(forecast.drop_vars("lead_time"), series())
-    with pytest.raises(ValueError, match="Unknown `match=` 'week'"):
+    with pytest.raises(ValueError, match="Unknown `match` 'week'"):
         stf.score(forecast, series(), match="week")
-    with pytest.warns(UserWarning, match="`skip_missing=`"):
+    with pytest.warns(UserWarning, match="`skip_missing`"):
         stf.score(forecast.where(forecast < 0.9), series())
 
 
@@ -99,8 +99,12 @@ def test_members_that_are_wholly_missing_are_absent(monkeypatch, frames_in_a_bat
     assert mae(stf.score(forecast, truth)) == pytest.approx(expected, abs=1e-6)
     files = [forecast[:4], *(forecast[4:].isel(member=member) for member in (0, 1))]
     assert mae(stf.score({"model": files}, truth)) == pytest.approx(expected, abs=1e-6)
-    with pytest.raises(ValueError, match=r"absent at some starts.*rank_histogram"):
-        stf.score(forecast, truth, "ensemble")
+    with pytest.warns(UserWarning, match=r"absent at some starts, so rank_histogram is left out"):
+        crps = stf.score(forecast, truth, "ensemble")["model"].per_lead["crps"]
+    # Half the mean distance between members is 0.4 / 9 for the three, and 0.05 for the two.
+    assert crps[:, 0].numpy() == pytest.approx(expected - (4 * 0.4 / 9 + 10 * 0.05) / 14, abs=1e-6)
+    with pytest.raises(ValueError, match="rank_histogram needs them all"):
+        stf.score(forecast, truth, "ensemble", settings={"only": ["crps", "rank_histogram"]})
     # A member that lacks one lead is a broken forecast.
     forecast[0, 1, ..., 1] = np.nan
     with pytest.warns(UserWarning, match="NaN"):

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from stfmetrics._extras import require_extra
 from stfmetrics.cli.ranks import Stopped
-from stfmetrics.cli.wording import in_command_terms
 
 BAD_INPUT = 2
 
@@ -23,9 +22,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(sys.argv[1:] if arguments is None else list(arguments), prog_name="stfmetrics")
     except SystemExit as finished:
         return int(finished.code or 0)
-    except (ValueError, OSError, ImportError) as error:
-        print(f"Error: {in_command_terms(str(error))}", file=sys.stderr, flush=True)
-        return BAD_INPUT
+    except (OSError, ImportError) as error:
+        return _refuse(str(error))
+    except ValueError as error:
+        from stfmetrics.cli.wording import in_command_terms
+
+        return _refuse(in_command_terms(str(error)))
     except Stopped:
         return BAD_INPUT
     return 0
+
+
+def _refuse(message: str) -> int:
+    print(f"Error: {message}", file=sys.stderr, flush=True)
+    return BAD_INPUT

@@ -1,5 +1,6 @@
 """The commands."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,11 +43,12 @@ app.command(help=Request.__doc__)(score)
 
 def _finish(run: Run, out: Path | None) -> None:
     run = replace(run, warnings=list(map(in_command_terms, run.warnings)))
-    if out is not None:
-        publish(run, out)
-    terminal.show_facts(run.coverage())
-    terminal.show_scores(run.results, run.units)
-    terminal.show_warnings(run.warnings)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        if out is not None:
+            publish(run, out)
+        terminal.show_facts(run.coverage())
+        terminal.show_scores(run.results, run.units)
+    terminal.show_warnings([*run.warnings, *dict.fromkeys(in_command_terms(str(one.message)) for one in caught)])
     terminal.show_facts({"Report": str(out / "report.html") if out else "none. --out DIR writes one."})
 
 

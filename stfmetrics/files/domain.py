@@ -81,6 +81,8 @@ class Domain:
                 note = "paired by position, since they have no coordinates of the truth's kind"
                 self._notes.facts[f"Cells of {places.stored.path}"] = note
             self._links[places.signature] = link
+        if isinstance(self._links[places.signature], Regridder) and not may_regrid:
+            raise self._differs(places, may_regrid)
         return self._links[places.signature]
 
     def picker(self, places: Places, may_regrid: bool = False, all_channels: bool = False) -> Picker:

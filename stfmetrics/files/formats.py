@@ -51,7 +51,7 @@ class Opener:
         """The named variable, or else the file's only main one, or the only one with one of `standard_names`."""
         variables = self.variables(item, role, name)
         try:
-            return _choose(variables, name, standard_names)
+            return _choose(variables, name, standard_names, isinstance(item, str))
         except ValueError:
             variables[0].close()
             raise
@@ -120,7 +120,7 @@ def main_variables(variables: list[Stored]) -> list[Stored]:
     return [one for one in rest if one.variable.ndim == most]
 
 
-def _choose(variables: list[Stored], name: str | None, standard_names: Collection[str]) -> Stored:
+def _choose(variables: list[Stored], name: str | None, standard_names: Collection[str], is_file: bool) -> Stored:
     path = variables[0].path
     if name is None:
         found = main_variables(variables)
@@ -132,7 +132,8 @@ def _choose(variables: list[Stored], name: str | None, standard_names: Collectio
         raise ValueError(f"{path} holds no numbers to score.")
     if len(found) > 1:
         names = [one.name for one in found]
-        raise ValueError(f"{path} has several variables: {', '.join(names)}. Pick one, as in {path}:{names[0]}.")
+        example = f"{path}:{names[0]}" if is_file else f"data[[{names[0]!r}]]"
+        raise ValueError(f"{path} has several variables: {', '.join(names)}. Pick one, as in {example}.")
     return found[0]
 
 
@@ -157,7 +158,7 @@ def _from_memory(given: Any, path: str) -> list[Stored]:
 
     if isinstance(given, xr.DataArray):
         # Its name may be that of one of its coordinates.
-        given = given.to_dataset(name="values" if given.name in (None, *given.coords) else given.name)
+        given = given.to_dataset(name="array" if given.name in (None, *given.coords) else given.name)
     # xarray leaves netCDF's default fill in what it reads. Only its netCDF readers note a `source`.
     from_netcdf = any("source" in one.encoding for one in given.data_vars.values())
     return _labelled(path, given.variables, given.coords, default_fills=netCDF4.default_fillvals if from_netcdf else {})

@@ -41,6 +41,8 @@ def comparable_timelines(sources: Sequence[Source], timing: Timing, notes: Notes
             )
     for source, line in zip(sources[1:], lines[1:], strict=True):
         _require_like_periods(sources[0], lines[0], source, line, match)
+        if match == "exact" and line.has("before") != lines[0].has("before"):
+            _pair_by_stamps([(source, line), (sources[0], lines[0])], timing.match is not None, notes)
     lines = [_coarsened(line, match) if line.is_dated and line.has("valid") else line for line in lines]
     return _after_context(lines, timing.context), match, by_position
 
@@ -211,6 +213,28 @@ def _require_like_periods(truth: Source, theirs: Timeline, source: Source, ours:
             raise periods_differ(owner.location, length, f"{other.location} has frames at steps", step)
         if match == "month" and bare.match == "month" and not _has_months(line):
             raise periods_differ(owner.location, length, other.location, _LONGEST_MONTH)
+
+
+def _pair_by_stamps(pairs: list[tuple[Source, Timeline]], is_chosen: bool, notes: Notes) -> None:
+    """One of two sources gives its periods. The other's are taken to lie likewise about its stamps."""
+    (owner, line), (other, _) = sorted(pairs, key=lambda pair: not pair[1].has("before"))
+    if not line.has("valid"):
+        return
+    table = line.table
+    where = (
+        "end"
+        if (table.after == 0 * dates.SECOND).all()
+        else "middle"
+        if (table.before > 0 * dates.SECOND).all()
+        else "beginning"
+    )
+    ends_days = (table.before == dates.DAY).all() and (table.valid == table.valid.dt.floor("D")).all()
+    if where == "end" and ends_days and not is_chosen:
+        raise ValueError(
+            f"{owner.location} stamps each day at its end, and {other.location} gives no bounds. Pass --match day if "
+            "its dates name its days, or --match exact if they end them too."
+        )
+    notes.facts[f"Times of {other.location}"] = f"taken to be at the {where} of {owner.location}'s periods"
 
 
 def _coarsened(line: Timeline, match: Match) -> Timeline:

@@ -29,7 +29,9 @@ def pair_cells(own: Places, reference: Places) -> np.ndarray | None:
     on_sphere = own.has_degrees and reference.has_degrees
     if own.point_names and reference.point_names and (names := pd.Index(own.point_names)).is_unique:
         index = names.get_indexer(reference.point_names)
-        if index.max() >= 0 and (not on_sphere or places_agree(own, reference, index, 1)):
+        # A number may only count the points, so coordinates overrule it.
+        is_counted = on_sphere and all(map(str.isdecimal, own.point_names))
+        if index.max() >= 0 and (not is_counted or (_nested(index, own) and places_agree(own, reference, index, 1))):
             return index
     if own.is_points or reference.is_points:
         if on_sphere and same_order is not None and places_agree(own, reference, same_order, 0):
@@ -69,12 +71,17 @@ def _only_counts(places: Places, position: int) -> bool:
     return is_bare and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
+def _nested(index: np.ndarray, own: Places) -> bool:
+    """Whether one of the two has all the other's cells."""
+    return bool(np.count_nonzero(index >= 0) >= min(index.size, own.size))
+
+
 def _is_crop(index: np.ndarray, own: Places) -> bool:
     """Whether one grid is a block of the other, and not every other row of it, or a block that overlaps it."""
     found = index >= 0
     if found.all() and index.size == own.size:
         return True
-    if not found.all() and found.sum() < own.size:
+    if not _nested(index, own):
         return False
     rows, columns = bounding_block(found)
     block = index[np.ix_(rows, columns)]
@@ -139,4 +146,4 @@ def _by_position(own: Places, reference: Places) -> np.ndarray | None:
             "Name the stations in both files, or put them in the same order."
         )
     index = np.where(found, nearest[:, 0], -1).reshape(reference.shape)
-    return index if found.all() or found.sum() >= own.size else None
+    return index if _nested(index, own) else None

@@ -92,7 +92,7 @@ class Places:
             return None
         labels = np.ravel(self.stored.unpacked(self.stored.neighbours[name]))
         if labels.dtype.kind in "iuf":
-            return [f"{label:g}" if labels.dtype.kind == "f" else str(label) for label in labels]
+            return [str(int(label)) if label % 1 == 0 else f"{label:g}" for label in labels.tolist()]
         return [label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels]
 
     @cached_property
@@ -101,10 +101,9 @@ class Places:
 
     @cached_property
     def point_names(self) -> list[str] | None:
-        """The stations' names or numbers. Numbers that only count the points name nothing."""
+        """The stations' names or numbers."""
         labels = self._labels(self.axes.coordinates.get("point", self.dims[0])) if self.is_points else None
-        counts = [list(map(str, range(first, first + len(labels or ())))) for first in (0, 1)]
-        return labels if labels and len(labels) == self.size and labels not in counts else None
+        return labels if labels and len(labels) == self.size else None
 
     @property
     def is_labelled(self) -> bool:

@@ -13,7 +13,8 @@ from stfmetrics.files.units import Conversion, conversion, over_period, spelled
 
 _PERCENT_LIKE_MEAN = 1.5
 # The usual codes for no data, where nothing else comes near them, and the size of the usual fill values.
-_CODES, _HUGE = (-999, -999.9, -9999, -9999.9, -99999, -999999), 9e19
+_CODES = (-99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -999999, 9999, 9999.9, 99999)
+_HUGE = 9e19
 #: What a quantity can be, in a unit. Packing leaves rain a little under 0, and NSIDC's first flag is 1.004.
 _POSSIBLE = {
     "a rain rate": ("mm/h", -0.1, 5000),
@@ -67,13 +68,12 @@ def scale_truth(truth: Source, given: str | None, wanted: str | None, notes: Not
     def find(units: str | None, seconds: float | None, path: str) -> Conversion:
         units = given or units
         if (change := over_period(units, scored, seconds) if units and scored else Conversion()) is None:
-            fix = (
-                "as in 'mm/(5 min)', or give the nowcast preset --set thresholds=A,B" if scored == "mm/h" else "as in %"
-            )
-            raise ValueError(
-                f"{path} is in {units!r}, which cannot be converted to {scored!r}. "
-                + (f"Say what its numbers are with --truth-units, {fix}." if wanted else "Narrow the pattern.")
-            )
+            fixes = ["If that is not what its numbers are, say so with --truth-units."]
+            if over_period(units or "", scored or "", 1):
+                fixes = ["Give the period of its amounts with --truth-units, as in 'mm/(5 min)'."]
+            fixes += ["For another quantity, give the nowcast preset --set thresholds=A,B."] * (wanted == "mm/h")
+            fix = " ".join(fixes) if wanted else "Narrow the pattern."
+            raise ValueError(f"{path} is in {units!r}, which cannot be converted to {scored!r}. {fix}")
         return change
 
     truth.convert(find)
@@ -138,7 +138,10 @@ def _convert(source: Source, scale: Scale, fix: str) -> bool:
                     f"{path} is in {units!r}, which cannot be converted to {scale.scored!r} without knowing the period "
                     "of its amounts. Give its times `bounds`, or units such as 'mm/(5 min)'."
                 )
-            raise ValueError(f"{path} is in {units!r}, which cannot be converted to {scale.scored!r}. {fix}")
+            # No factor takes a temperature or a logarithm to another scale.
+            is_curved = re.search(r"^K |deg|dB|K$", f"{spelled(units or '')} {spelled(scale.scored or '')}")
+            other = "Convert it, or correct the truth's units with --truth-units." if is_curved else fix
+            raise ValueError(f"{path} is in {units!r}, which cannot be converted to {scale.scored!r}. {other}")
         return change
 
     source.convert(find)
@@ -188,7 +191,7 @@ class Possible:
 
     def __init__(self, scale: Scale, preset_units: str | None, cells: np.ndarray | None) -> None:
         self._truth, self._cells, self._units = scale.truth, cells, scale.scored
-        self._what, self._low, self._high = "a value", -_HUGE, _HUGE
+        self._what, self._low, self._high = "", -_HUGE, _HUGE
         attrs, units = scale.truth.sample.variable.attrs, spelled(scale.scored or "")
         fitting = []
         if preset_units:
@@ -214,19 +217,25 @@ class Possible:
                 fix = f"If it is a code for no data, pass --missing-value={stored(found[0]):.10g}."
                 if self._what == "a concentration":
                     fix = f"If it is in percent, pass --truth-units %. {fix} For land, pass --set land_mask=FILE."
+                why = f"which {self._what} cannot be" if self._what else "far from its other values"
                 raise ValueError(
-                    f"{path} holds {found[0]:.7g} {self._units or ''}".rstrip() + f", which {self._what} cannot be. "
+                    f"{path} holds {found[0]:.7g} {self._units or ''}".rstrip() + f", {why}. "
                     f"{fix} If it is real, pass --valid-range ignore."
                 )
 
     def _impossible(self, values: np.ndarray, frame: int) -> list[float]:
         if not values.size:
             return []
-        low, high = (float(reduce(values, None)) for reduce in (np.fmin.reduce, np.fmax.reduce))
-        found = [value for value in (low, high) if math.isfinite(value) and not self._low <= value <= self._high]
-        if not found and -math.inf < low < 0 and self._truth.decoder(frame).as_in_file(low) in _CODES:
-            return [] if ((values > low) & (values < low / 2)).any() else [low]
-        return found
+        ends = [float(reduce(values, None)) for reduce in (np.fmin.reduce, np.fmax.reduce)]
+        stored = self._truth.decoder(frame).as_in_file
+
+        def is_code(end: float) -> bool:
+            if not end or stored(end) not in _CODES:
+                return False
+            shares = values / end
+            return not ((shares > 0.5) & (values != end)).any()
+
+        return [end for end in ends if math.isfinite(end) and (not self._low <= end <= self._high or is_code(end))]
 
 
 def _sample(source: Source, cells: np.ndarray | None) -> Sequence[np.ndarray]:

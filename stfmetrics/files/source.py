@@ -121,7 +121,7 @@ class Source:
             if len(set(members)) < len(members):
                 raise ValueError(f"{self.location} has duplicate times: two files hold one member. Narrow the pattern.")
             self._pieces[int(frames[0])], self.members = frames, max(self.members, len(members))
-        line.table.drop(line.table.index.difference(list(self._pieces)), inplace=True)
+        self.timeline = replace(line, table=line.table.loc[sorted(self._pieces)])
 
     @property
     def sample(self) -> Stored:

@@ -192,11 +192,11 @@ def _period(stored: Stored, stamp: xr.Variable, line: Timeline) -> tuple[Any, Ti
         return values.astype("m8[s]") if values.dtype.kind == "m" else dates.durations(values, own)
 
     if name not in stored.others:
-        if attrs.get("GRIB_dataType") == "fcmean" and is_date and line.match != "month":
-            # A seasonal GRIB file, as cfgrib gives it: a step ends the month that it averages.
+        if attrs.get("GRIB_dataType") == "fcmean" and is_date and "step" in stored.neighbours:
+            # A seasonal GRIB file, as cfgrib gives it: a step ends the month that it averages, or is only padding.
             ends = decoded(stamp)
-            if (ends == (months := ends.astype("M8[M]"))).all():
-                return (ends - (months - 1), ends - ends), line
+            if (is_whole := ends == (months := ends.astype("M8[M]"))).any(-1 if ends.ndim else None).all():
+                return (np.where(is_whole, ends - (months - 1), np.timedelta64("NaT")), ends - ends), line
         is_lost = name is not None or attrs.get("GRIB_stepType", "instant") != "instant"
         return None, replace(line, lost_bounds=line.lost_bounds or is_lost)
     bounds = stored.others[name]

@@ -1,6 +1,5 @@
 """`stf.score`: forecasts in files or xarray objects, scored against the truth. The command is a thin layer on it."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +23,7 @@ def score(forecasts: Any, truth: Any, preset: Any = "basic", **options: Any) -> 
             `settings={...}` stands for `--set`. With `out=`, the report is written too.
     """
     with require_extra("cli"):
-        from stfmetrics.scoring.request import Request
+        from stfmetrics.scoring.request import Request, as_keywords
         from stfmetrics.scoring.run import publish
         from stfmetrics.scoring.scorer import score_request
         from stfmetrics.scoring.team import Team
@@ -38,13 +37,7 @@ def score(forecasts: Any, truth: Any, preset: Any = "basic", **options: Any) -> 
             if request.out is not None and team.rank == 0:
                 publish(run, request.out)
         except ValueError as error:
-            raise ValueError(_as_keywords(str(error))).with_traceback(error.__traceback__) from error.__cause__
+            raise ValueError(as_keywords(str(error))).with_traceback(error.__traceback__) from error.__cause__
     for message in run.warnings:
-        warnings.warn(_as_keywords(message), stacklevel=2)
+        warnings.warn(as_keywords(message), stacklevel=2)
     return run.results
-
-
-def _as_keywords(message: str) -> str:
-    """The messages name the command's options."""
-    message = re.sub(r"--set (\w+)=([^\s]*[^\s.,])", r'settings={"\1": \2}', message).replace("--set", "`settings`")
-    return re.sub(r"(?<![\w-])--([a-z][a-z-]*)=?", lambda found: f"`{found[1].replace('-', '_')}=`", message)

@@ -83,8 +83,9 @@ def _require_same_work(runs: Sequence[tuple[Path, Run]]) -> dict[str, dict[str, 
                     "Give every job the same options."
                 )
         for role, files in run.inputs.items():
+            known = inputs.setdefault(role, {})
             for path, fingerprint in files.items():
-                if not are_same(inputs.setdefault(role, {}).setdefault(path, fingerprint), fingerprint):
+                if not are_same(known.get(path, fingerprint), fingerprint):
                     raise ValueError(f"{path} changed between {folder} and another job. Run the earlier one again.")
             first = list(shards[0][1].inputs.get(role, {}).values()) if run.is_shard else list(files.values())
             if len(first) != len(files) or not all(map(are_same, first, files.values())):
@@ -92,4 +93,6 @@ def _require_same_work(runs: Sequence[tuple[Path, Run]]) -> dict[str, dict[str, 
                     f"{shards[0][0]} and {folder} are shards, and read different files for {role}. Shards need the "
                     "very same files, and a copy of a large one must keep its time of change, as with `cp -p`."
                 )
+            # A later shard's files are the first one's, perhaps at other paths.
+            known |= {} if run.is_shard and run is not shards[0][1] else files
     return inputs

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -139,6 +140,7 @@ class Request:
         """The options that jobs must share if they are to merge."""
         given = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in _FREE_BETWEEN_JOBS}
         given |= {"forecast_scale": self.factor, "missing_value": list(self.missing_codes)}
+        given["climatology"] = "given" if self.climatology is not None else None
         return {option_name(name): getattr(value, "item", lambda x=value: x)() for name, value in given.items()}
 
 
@@ -146,13 +148,33 @@ def option_name(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
 
 
+def as_keywords(message: str) -> str:
+    """The messages name the command's options. In Python those are keywords."""
+
+    def keyword(found: re.Match[str]) -> str:
+        name, value = found[1].replace("-", "_"), found[2] or ""
+        return f"`{name}={repr(value) if value.islower() else value}`" if value else f"`{name}`"
+
+    message = re.sub(r"--set (\w+)=(\S*[^\s.,])", r'`settings={"\1": \2}`', message).replace("--set", "`settings`")
+    words = "|".join(word for one in fields(Request) for word in _choices(one.type))
+    return re.sub(rf"(?<![\w-])--([a-z][a-z-]*)(?:[ =]({words}|persistence|-?\d(?:[\d./e+]*\d)?)\b)?", keyword, message)
+
+
+def _choices(annotation: Any) -> tuple[str, ...]:
+    kinds = [annotation, *get_args(annotation)]
+    return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
+
+
 def _listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _require_kind(option: str, value: Any, annotation: Any) -> None:
-    kind = annotation if get_origin(annotation) is Literal else (get_args(annotation) or [None])[0]
-    if value is not None and get_origin(kind) is Literal and value not in get_args(kind):
-        raise ValueError(f"Unknown {option} {value!r}. Choose from {', '.join(get_args(kind))}.")
-    if value is not None and kind is int and not (isinstance(value, numbers.Integral) and int(value) >= 1):
+    if value is not None and (choices := _choices(annotation)) and value not in choices:
+        raise ValueError(f"Unknown {option} {value!r}. Choose from {', '.join(choices)}.")
+    if (
+        value is not None
+        and int in get_args(annotation)
+        and not (isinstance(value, numbers.Integral) and int(value) >= 1)
+    ):
         raise ValueError(f"{option} must be a whole number of at least 1, not {value!r}.")

@@ -1,5 +1,6 @@
 """Streams the aligned inputs through one set of scores for each model."""
 
+import itertools
 import os
 import warnings
 from collections import Counter
@@ -74,7 +75,7 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
     if cells["all"] == cells.total() - cells["all"]:
         raise ValueError("No cell is left to score. Check the truth's fill values and flags, --valid-range and --mask.")
 
-    results, cautions = scorer.results()
+    results, cautions = scorer.results(team)
     named = {role: one.sample for role, one in parts.sources.items() if one.sample.has_axis_names}
     variables = {f"the variable of {role}": sample.name for role, sample in named.items()}
     return Run(
@@ -135,11 +136,21 @@ class Scorer:
             for name in self._members
         }
         self._first = members_of(next(iter(self._scores.values())))
-        if len(set(sizes.values())) > 1:
-            self._require_any_size(f"The ensembles differ in size ({sizes})")
+        self._may_drop, self._cautions = (
+            bool(recipe.name) and "only" not in recipe.chosen and len(self._first) > 2,
+            list[str](),
+        )
+        #: The first model that was seen to lack members.
+        self.with_absent_members: str | None = None
 
     def _build(self, recipe: Recipe, options: Mapping[str, Any]) -> Suite | BaseDailyMetric:
-        scores = recipe.build(options)
+        try:
+            scores = recipe.build(options)
+        except ValueError as error:
+            if "not points" not in str(error):
+                raise
+            cause = f"The cells are points, and {str(error).split()[0]} needs a grid"
+            raise ValueError(f"{cause}. Choose the other scores, as with --set only=mae,rmse.") from None
         members = list(members_of(scores).values())
         if self._has_acc and not any(isinstance(member, AnomalyCorrelation) for member in members):
             common = {key: x for key, x in members[0].given_options.items() if key in keyword_defaults(BaseDailyMetric)}
@@ -147,14 +158,17 @@ class Scorer:
             scores.add_metrics({"acc": AnomalyCorrelation(**common)})
         return scores
 
-    def _require_any_size(self, cause: str) -> None:
+    def _allow_absent_members(self, model: str) -> None:
+        """Drop the scores that have a bin for each member, unless they were asked for by name."""
+        if self.with_absent_members is not None:
+            return
+        self.with_absent_members, cause = model, f"Some members of {model} are absent at some starts"
         fixed = [key for key, member in self._first.items() if isinstance(member, RankHistogram | Reliability)]
-        if fixed:
-            others = ",".join(key for key in self._first if key not in (*fixed, "acc")) or "crps"
-            raise ValueError(
-                f"{cause}, and {' and '.join(fixed) or 'this score'} needs one size. "
-                f"Pass --set only={others} --set fair=true."
-            )
+        if fixed and not self._may_drop:
+            raise ValueError(f"{cause}, and {fixed[0] or 'this score'} needs them all. Leave it out.")
+        for scores, key in itertools.product(self._scores.values(), fixed):
+            del scores[key]  # type: ignore[union-attr]
+            self._cautions.append(f"{cause}, so {key} is left out. For shards, leave it out of each with --set only.")
 
     @property
     def needs_whole_samples(self) -> bool:
@@ -176,14 +190,16 @@ class Scorer:
         for name, scores in self._scores.items():
             preds, own = portion.forecasts[name], dict[str, Any]()
             if name in portion.members:
-                self._require_any_size(f"Some members of {name} are absent at some starts")
+                self._allow_absent_members(name)
                 own["member_mask"] = portion.members[name]
             preds = preds.expand(-1, -1, self._members[name], *preds.shape[3:])
             scores.update(preds if name in self._with_members else preds[:, :, 0], portion.target, **keywords, **own)
 
-    def results(self) -> tuple[dict[str, Result], list[str]]:
+    def results(self, team: Team) -> tuple[dict[str, Result], list[str]]:
         """Each model's result over all ranks, and the warnings about them."""
-        results, cautions = {}, []
+        for model in filter(None, team.gather(self.with_absent_members)):
+            self._allow_absent_members(model)
+        results, cautions = {}, list(dict.fromkeys(self._cautions))
         for name, scores in self._scores.items():
             with warnings.catch_warnings(record=True, action="always") as caught:
                 results[name] = scores.result()
