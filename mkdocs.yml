@@ -19,6 +19,7 @@ nav:
       - Lightning: lightning.md
       - Many GPUs: clusters.md
       - Scoring files: files.md
+      - How files are read: reading.md
       - Results and reports: results.md
       - Regions, intervals and ensembles: regions-and-intervals.md
       - Writing your own score: own-score.md

@@ -118,7 +118,8 @@ def test_era5_members_and_levels_in_grib(command, data):
     era5.isel(number=0, drop=True).drop_vars(["step", "valid_time"]).to_netcdf("truth.nc")
     run = command.run(f"score {data / 'era5_members.grib'}:t --truth truth.nc")
     expected = np.sqrt(((era5.mean("number") - era5[0]) ** 2).mean(["time", "latitude", "longitude"]))
-    assert scores(run, "rmse")[0] == pytest.approx(expected.values, rel=1e-4)
+    levels = list(map(float, run.results["era5_members"].axes["rmse"]["channel"]))
+    assert scores(run, "rmse")[0] == pytest.approx(expected.sel(isobaricInhPa=levels).values, rel=1e-4)
 
 
 def test_a_lagged_seasonal_ensemble_in_grib_and_as_cfgrib_converts_it(command, data):

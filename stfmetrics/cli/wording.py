@@ -26,8 +26,14 @@ def _options() -> tuple[set[str], set[str]]:
         *keyword_defaults(BaseDailyMetric),
         *(key for x in presets.__all__ for key in preset_options(x)),
     }
-    scores = [type(member) for name in presets.__all__ for member in getattr(presets, name)().members.values()]
-    return settable, {"member_mask", *(key for one in scores for key in keyword_defaults(one))} - settable - set(_TERMS)
+    scores: list[type] = [
+        type(member) for name in presets.__all__ for member in getattr(presets, name)().members.values()
+    ]
+    return settable, {
+        "member_mask",
+        "sample_weight",
+        *(key for one in scores for key in keyword_defaults(one)),
+    } - settable - set(_TERMS)
 
 
 def in_command_terms(message: str) -> str:

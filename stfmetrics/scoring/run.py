@@ -107,6 +107,13 @@ def _write(run: Run, out: Path) -> None:
             path.unlink()
 
 
+def _saved_result(path: Path) -> Result:
+    try:
+        return load(path)
+    except ValueError as error:
+        raise ValueError(f"{path.name} is not as the job wrote it, or is from a later version") from error
+
+
 def load_run(folder: Path) -> Run:
     record = folder / _RECORD
     if not record.is_file():
@@ -117,7 +124,7 @@ def load_run(folder: Path) -> Run:
             raise ValueError(f"its format is {version!r}, and this version reads up to {_FORMAT}")
         if version == 1:
             fields |= {"options": None, "inputs": {}}
-        results = {name: load(record.with_name(file)) for name, file in fields["results"].items()}
+        results = {name: _saved_result(record.with_name(file)) for name, file in fields["results"].items()}
         run = Run(**fields | {"results": results})
         counts = [run.absent_frames, run.cells["all"], *run.cells.values(), *run.plans.values()]
         texts: list[Any] = [run.starts[0], *run.starts, *run.warnings, *run.facts.values(), *(run.options or {}).keys()]

@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from stfmetrics.files.schedule import ABSENT
 from stfmetrics.files.stream import Portion, Stream, read_ahead
 from stfmetrics.measure.arrays import as_tensor, digest
 from stfmetrics.metrics.correlation import AnomalyCorrelation
-from stfmetrics.metrics.ensemble import RankHistogram, Reliability
 from stfmetrics.results.result import Result
 from stfmetrics.scoring.assembly import Assembly, assemble
 from stfmetrics.scoring.identity import fingerprints
@@ -163,11 +162,11 @@ class Scorer:
         if self.with_absent_members is not None:
             return
         self.with_absent_members, cause = model, f"Some members of {model} are absent at some starts"
-        fixed = [key for key, member in self._first.items() if isinstance(member, RankHistogram | Reliability)]
+        fixed = [key for key, x in self._first.items() if x.statistic.uses_members and not x.statistic.least_members]
         if fixed and not self._may_drop:
             raise ValueError(f"{cause}, and {fixed[0] or 'this score'} needs them all. Leave it out.")
         for scores, key in itertools.product(self._scores.values(), fixed):
-            del scores[key]  # type: ignore[union-attr]
+            del cast(Suite, scores)[key]
             self._cautions.append(f"{cause}, so {key} is left out. For shards, leave it out of each with --set only.")
 
     @property
