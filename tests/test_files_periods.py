@@ -98,6 +98,25 @@ def test_monthly_series_pair_by_month_whatever_their_stamps_and_calendars(comman
         assert (scores(run, "bias").tolist(), len(run.starts)) == ([1], 13)
 
 
+def test_monthly_values_without_bounds_meet_no_days_or_seasons(command):
+    monthly, daily = flat(MONTHS, np.zeros(13)), flat(pd.date_range("2000-01-01", periods=70), np.ones(70))
+    for forecast, truth in [(daily, monthly), (monthly, daily)]:
+        line = command.saved(forecast, truth)
+        assert "Average those over each month" in command.refused(line)
+        assert len(command.run(f"{line} --match exact").starts) == 3
+    seasons = with_bounds(monthly[1:-2], MONTHS[:-3], MONTHS[3:])
+    assert "Periods of different lengths" in command.refused(command.saved(seasons, monthly))
+
+
+@pytest.mark.parametrize(
+    "times", [pd.date_range("2000", periods=9, freq=step) for step in ("QS", "YS")] + [0.1 * np.arange(9)]
+)
+def test_a_baseline_has_every_start_of_uneven_or_fractional_steps(command, times):
+    flat(times, np.arange(9)).to_netcdf("truth.nc")
+    run = command.run("score --truth truth.nc --baseline persistence --leads 2")
+    assert (scores(run).tolist(), len(run.starts), run.absent_frames) == ([1, 2], 7, 0)
+
+
 def test_forecast_month_1_is_the_first_whole_month(command):
     starts = ("time", pd.to_datetime(["2000-02-01", "2000-02-20"]), {"standard_name": "forecast_reference_time"})
     values = flat(HOURS[:2], [10, 20]).assign_coords(time=starts) + xr.DataArray([1, 12], {"forecastMonth": [1, 2]})

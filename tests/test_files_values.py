@@ -67,6 +67,8 @@ def test_levels_are_paired_by_their_labels(command):
     run = command.score(forecast, truth)
     assert run.results["model"].axes["mae"]["channel"] == ("500", "850")
     assert list(scores(run).T) == [ERRORS, ERRORS]
+    in_pascals = truth.assign_coords(level=("level", 100.0 * truth.level.values, {"units": "Pa"}))
+    assert list(scores(command.score(forecast, in_pascals)).T) == [ERRORS, ERRORS]
     assert "level 500" in command.refused(command.saved(forecast.sel(level=500), truth.sel(level=850)))
 
 

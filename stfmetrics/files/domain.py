@@ -42,7 +42,8 @@ class Domain:
 
     def __init__(self, truth: Places, forecasts: Sequence[Places], method: Method | None, notes: Notes) -> None:
         self.reference = next((places for places in (truth, *forecasts) if places.is_labelled), truth)
-        self.channels = next((places.channels for places in (*forecasts, truth) if places.channels), None)
+        labelled = next((places for places in (*forecasts, truth) if places.channels), truth)
+        self.channels, self._channel_keys = labelled.channels, labelled.channel_keys
         self._method, self._notes, self._links = method, notes, dict[Any, np.ndarray | Regridder]()
         covered = np.ones(self.reference.shape, bool)
         for places in forecasts:
@@ -108,12 +109,12 @@ class Domain:
         return Picker(window[: len(whole)], channels, within)
 
     def _channel_index(self, places: Places) -> slice | list[int]:
-        if self.channels is None or places.channels in (None, self.channels):
+        own, wanted = places.channel_keys, self._channel_keys
+        if own is None or wanted is None or own == wanted:
             return slice(None)
-        own = places.channels or []
-        if absent := [label for label in self.channels if label not in own]:
+        if absent := [label for label in wanted if label not in own]:
             raise ValueError(f"{places.stored.path} has no channel or level {absent[0]}, only {', '.join(own)}.")
-        return [own.index(label) for label in self.channels]
+        return [own.index(label) for label in wanted]
 
     def _differs(self, places: Places, may_regrid: bool) -> ValueError:
         pair = (places, self.reference)

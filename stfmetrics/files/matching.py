@@ -41,6 +41,8 @@ def comparable_timelines(sources: Sequence[Source], timing: Timing, notes: Notes
             )
     for source, line in zip(sources[1:], lines[1:], strict=True):
         _require_like_periods(sources[0], lines[0], source, line, match)
+        if match == "exact" and timing.match is None:
+            _require_both_monthly(sources[0], lines[0], source, line)
         if match == "exact" and line.has("before") != lines[0].has("before"):
             _pair_by_stamps([(source, line), (sources[0], lines[0])], timing.match is not None, notes)
     lines = [_coarsened(line, match) if line.is_dated and line.has("valid") else line for line in lines]
@@ -129,15 +131,15 @@ def _has_months(line: Timeline) -> bool:
     return bool((dates.date_part(line.table.valid - line.table.before, line.calendar, "day") == 1).all())
 
 
-def _is_monthly(line: Timeline, at_least: int) -> bool:
-    """Whether it has one time in a month, on about the same day of each."""
-    if not line.has("valid") or line.has("before"):
+def _is_monthly(line: Timeline, at_least: int, with_gaps: bool = False) -> bool:
+    """Whether it has one time in a month, on about the same day of each. `with_gaps`, no two need be neighbours."""
+    if not line.has("valid") or not line.is_dated:
         return False
     times = np.unique(line.table.valid)
     if len(times) < at_least or (np.diff(times) < _SHORTEST_MONTH).any():
         return False
     days = dates.date_part(times, line.calendar, "day")
-    return np.ptp(days.clip(max=28)) <= 2 and (at_least == 1 or np.diff(times).min() <= _LONGEST_MONTH)
+    return np.ptp(days.clip(max=28)) <= 2 and (with_gaps or np.diff(times).min() <= _LONGEST_MONTH)
 
 
 def _choose_match(lines: Sequence[Timeline], given: Match | None) -> Match:
@@ -151,7 +153,11 @@ def _choose_match(lines: Sequence[Timeline], given: Match | None) -> Match:
         return "month"
     if implied := [line.match for line in lines if line.match != "exact"]:
         return implied[0]
-    return "month" if _is_monthly(lines[0], 2) and all(_is_monthly(line, 1) for line in lines[1:]) else "exact"
+    if len(lines) == 1:
+        # Seasons and years differ in length too, so their leads count months.
+        return "month" if _is_monthly(lines[0], 2) or _is_monthly(lines[0], 3, with_gaps=True) else "exact"
+    are_monthly = _is_monthly(lines[0], 2) and all(_is_monthly(line, 1, with_gaps=True) for line in lines[1:])
+    return "month" if are_monthly and not any(line.has("before") for line in lines) else "exact"
 
 
 def _require_one_clock(truth: Source, theirs: Timeline, source: Source, ours: Timeline, match: Match) -> None:
@@ -211,8 +217,22 @@ def _require_like_periods(truth: Source, theirs: Timeline, source: Source, ours:
         # Running means overlap, and may have a value at every step.
         if step is not None and 1.2 * step < length and (own_step is None or 1.2 * own_step >= length):
             raise periods_differ(owner.location, length, f"{other.location} has frames at steps", step)
-        if match == "month" and bare.match == "month" and not _has_months(line):
+        if (bare.match == "month" or _is_monthly(bare, 3)) and not _has_months(line):
             raise periods_differ(owner.location, length, other.location, _LONGEST_MONTH)
+
+
+def _require_both_monthly(truth: Source, theirs: Timeline, source: Source, ours: Timeline) -> None:
+    """A monthly value is a mean, which must not meet the one day or hour that shares its stamp."""
+    # A forecast at one lead from monthly starts has monthly times, and no means.
+    has_one_lead = ours.has("lead") and ours.table.lead.nunique() == 1
+    for monthly, line, other, finer in ((truth, theirs, source, ours), (source, ours, truth, theirs)):
+        if line.has("before") or not finer.has("valid") or (line is ours and has_one_lead) or not _is_monthly(line, 3):
+            continue
+        if (step := _spacing(finer)) is not None and step < _SHORTEST_MONTH:
+            raise ValueError(
+                f"{monthly.location} is monthly, and {other.location} has frames at steps of {span_text(step)}. "
+                "Average those over each month first. If the monthly frames are instants, pass --match exact."
+            )
 
 
 def _pair_by_stamps(pairs: list[tuple[Source, Timeline]], is_chosen: bool, notes: Notes) -> None:

@@ -100,6 +100,14 @@ class Places:
         return self._labels(self.axes.dims.get("C", self.axes.coordinates.get("channel")))
 
     @cached_property
+    def channel_keys(self) -> list[str] | None:
+        """The labels by which channels are paired, with levels in Pa as hPa."""
+        name = self.axes.dims.get("C", self.axes.coordinates.get("channel", ""))
+        if self.channels is None or units_of(self.stored.neighbours[name].attrs) != "Pa":
+            return self.channels
+        return [f"{float(label) / 100:g}" for label in self.channels]
+
+    @cached_property
     def point_names(self) -> list[str] | None:
         """The stations' names or numbers."""
         labels = self._labels(self.axes.coordinates.get("point", self.dims[0])) if self.is_points else None
@@ -112,7 +120,7 @@ class Places:
     @cached_property
     def signature(self) -> tuple[Any, ...]:
         """Equal for the same cells in the same order. Of a map of coordinates, only the corners are read."""
-        parts: list[Any] = [self.shape, tuple(self.channels or ()), tuple(self.point_names or ())]
+        parts: list[Any] = [self.shape, tuple(self.channel_keys or ()), tuple(self.point_names or ())]
         for name in dict.fromkeys([*self.rulers, *map(self.axes.coordinates.get, ("latitude", "longitude"))]):
             if (variable := self._over_cells(name)) is not None:
                 if variable.ndim == 2:

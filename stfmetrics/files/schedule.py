@@ -15,7 +15,7 @@ from stfmetrics.files.location import is_url
 from stfmetrics.files.matching import comparable_timelines, periods_differ, require_one_length
 from stfmetrics.files.notes import Notes
 from stfmetrics.files.source import Source
-from stfmetrics.files.timeline import LABELS, Match, Timeline, Timing, lead_unit
+from stfmetrics.files.timeline import LABELS, Match, Timeline, Timing, lead_unit, rounded
 
 ABSENT = -1
 _DATE = r"\d{4}(-\d\d(-\d\d(T\d\d(:\d\d){0,2})?)?)?"
@@ -195,7 +195,7 @@ def _nothing_shared(truth: Timeline, forecast: Timeline) -> ValueError:
 
 
 def _step(times: Any) -> Any:
-    steps, counts = np.unique(np.diff(times), return_counts=True)
+    steps, counts = np.unique(rounded(np.diff(times)), return_counts=True)
     return steps[counts.argmax()] if len(steps) else (dates.SECOND if times.dtype.kind == "M" else 1)
 
 
@@ -212,16 +212,16 @@ def _own_forecasts(truth: Timeline, by_valid: bool, leads: int | None) -> Timeli
         raise ValueError("With no forecast to take the leads from, a baseline needs --leads N.")
     times = truth.table.valid.to_numpy()
     ahead = np.arange(1, min(leads, len(times)) + 1) * _step(np.unique(times))
-    fits = times + ahead[-1] <= times.max()
+    fits = rounded(times + ahead[-1]) <= times.max()
     if leads >= len(times) and not fits.any():
         raise ValueError(f"--leads {leads} needs at least {leads + 1} times, and the truth has {len(times)}.")
     initial = truth.table.index[fits].repeat(len(ahead))
     valid = (times[fits, None] + ahead).ravel()
-    table = pd.DataFrame({"valid": valid.round(6) if valid.dtype.kind == "f" else valid})
+    table = pd.DataFrame({"valid": rounded(valid)})
     table = table.assign(target=_find(truth.table, table), initial=initial, start=_stamps(truth, initial))
     if (table.target == ABSENT).all():
         raise ValueError(f"The truth has no two times that are {leads} even steps apart. Lower --leads.")
-    return replace(truth, table=table.assign(lead=np.tile(ahead, fits.sum())), unit=_step_unit(truth))
+    return replace(truth, table=table.assign(lead=np.tile(rounded(ahead), fits.sum())), unit=_step_unit(truth))
 
 
 def _step_unit(truth: Timeline) -> str | None:
@@ -235,13 +235,13 @@ def _clips(truth: Timeline, lines: Sequence[Timeline], length: int, notes: Notes
     shared = np.setdiff1d(reduce(np.intersect1d, [line.table.target for line in lines]), ABSENT)
     times = truth.table.valid.loc[shared].sort_values()
     step = _step(times.to_numpy())
-    runs = np.split(times.index.to_numpy(), np.flatnonzero(np.diff(times) != step) + 1)
+    runs = np.split(times.index.to_numpy(), np.flatnonzero(rounded(np.diff(times)) != step) + 1)
     kept = np.concatenate([run[: len(run) // length * length] for run in runs])
     if not len(kept):
         raise ValueError(f"The files share {len(shared)} times, with no run of {length}. Lower --clip.")
     if left_out := max(len(line.table) for line in lines) - len(kept):
         notes.warnings.append(f"{left_out} times are left out: a file lacks them, or they fill no clip of {length}.")
-    leads = np.tile(np.arange(1, length + 1) * step, len(kept) // length)
+    leads = np.tile(rounded(np.arange(1, length + 1) * step), len(kept) // length)
     table = pd.DataFrame({"start": _stamps(truth, kept[::length]).repeat(length), "lead": leads, "target": kept})
     unit = _step_unit(truth)
     return [replace(truth, table=table.set_axis(_find(line.table, table[["target"]])), unit=unit) for line in lines]

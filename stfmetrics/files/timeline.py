@@ -244,7 +244,7 @@ def _completed(line: Timeline) -> Timeline:
     """Work out the third of start, lead and valid time from the other two."""
     table = line.table
     if line.has("start", "valid"):
-        return line if line.unit == "months" else line.with_columns(lead=_rounded(table.valid - table.start))
+        return line if line.unit == "months" else line.with_columns(lead=rounded(table.valid - table.start))
     if not line.has("lead"):
         if not line.has("start"):
             return line
@@ -257,13 +257,14 @@ def _completed(line: Timeline) -> Timeline:
     return line.with_columns(start=_after(line, table.valid, table.lead, -1))
 
 
-def _rounded(values: Any) -> Any:
+def rounded(values: Any) -> Any:
+    """Times that are plain numbers compare to six decimals."""
     return values.round(6) if values.dtype.kind == "f" else values
 
 
 def _after(line: Timeline, times: Any, leads: Any, sign: int = 1) -> Any:
     if line.unit != "months" or not line.is_dated:
-        return _rounded(times + sign * leads)
+        return rounded(times + sign * leads)
     months = dates.month_number(times, line.calendar) + sign * (np.floor(leads.to_numpy()) - line.first_month)
     if line.first_month and sign > 0:
         # Month 1 is the first whole month.
