@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +19,39 @@ from torch import Tensor
 
 Job = Mapping[str, Any]
 """`stages`: each one's source, and how many inputs it takes after the outputs of the one before. `inputs`: each one's
-shape, strides and dtype, and whether its first axis may have any length. `device` and `threads`: where it will run."""
+shape, strides and dtype, and whether its first axis may have any length. `device`, `on_cpu` and `threads`: where it will run."""
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
 
 _OPTIONS = {
     # By default a loop is cut after a few dozen operations, and each piece reads the inputs again.
     "max_fusion_size": 4096,
-    "cpp.max_horizontal_fusion_size": 4096,
-    "realize_reads_threshold": 8,
-    "cpp.enable_floating_point_contract_flag": "fast",
-    "cpp.vec_isa_ok": True,
-    "aot_inductor.compile_wrapper_opt_level": "O0",
+    # Only the trace says which maps are kept: left to itself, Inductor keeps many that it then cannot fuse.
+    **dict.fromkeys(["realize_reads_threshold", "realize_acc_reads_threshold", "realize_opcount_threshold"], 10**6),
     "compile_threads": 1,
 }
+_CPU_OPTIONS = {
+    "cpp.max_horizontal_fusion_size": 4096,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    # Inductor would take seconds to try each set of vector instructions. The package is tried as a whole instead.
+    "cpp.vec_isa_ok": True,
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+}
+# These join the many small steps on sums into few launches.
+_ACCELERATOR_OPTIONS = {"force_pointwise_cat": True, "aggressive_fusion": True, "score_fusion_memory_threshold": 0}
+
+
+def _stored(on_cpu: bool, values: Tensor, cheap: bool) -> Tensor:
+    # The compiler must put a map in memory to take a view of it by strides.
+    return values.as_strided(values.shape, values.stride()) if on_cpu or not cheap else values
 
 
 class _Stages(torch.nn.Module):
-    def __init__(self, stages: Sequence[tuple[str, int]]) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__()
         self.stages = []
-        for source, count in stages:
+        for source, count in job["stages"]:
             names: dict[str, Any] = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
-            # The compiler must put a map in memory to take a view of it by strides.
-            names["stored"] = lambda values: values.as_strided(values.shape, values.stride())
+            names["stored"] = partial(_stored, job["on_cpu"])
             if "torch.ops.stfmetrics" in source:
                 importlib.import_module("stfmetrics")
             exec(source, names)
@@ -63,13 +74,14 @@ def examples(job: Job) -> tuple[Tensor, ...]:
 def exported(job: Job) -> Any:
     """The job as one graph."""
     sizes = tuple({0: torch.export.Dim.AUTO} if varies else None for *_, varies in job["inputs"])
-    return torch.export.export(_Stages(job["stages"]), examples(job), dynamic_shapes=(sizes,), strict=False)
+    return torch.export.export(_Stages(job), examples(job), dynamic_shapes=(sizes,), strict=False)
 
 
-def options(device: str) -> dict[str, Any]:
+def _options(job: Job) -> dict[str, Any]:
     from torch._inductor import list_options
 
-    return {key: value for key, value in _OPTIONS.items() if key in list_options()}
+    wanted = _OPTIONS | (_CPU_OPTIONS if job["on_cpu"] else _ACCELERATOR_OPTIONS)
+    return {key: value for key, value in wanted.items() if key in list_options()}
 
 
 def compile_here(job: Job) -> Compiled:
@@ -78,8 +90,10 @@ def compile_here(job: Job) -> Compiled:
 
     program = exported(job)
     fakes = [node.meta["val"] for node in program.graph.nodes if node.op == "placeholder"]
-    function = compile_graph(program.graph_module, fakes, options(job["device"]))
-    return lambda inputs: function(*inputs)
+    function = compile_graph(program.graph_module, fakes, _options(job))
+    # Tensors that the source makes from numbers have become its first inputs.
+    made = [program.constants[spec.target] for spec in program.graph_signature.input_specs if spec.target]
+    return lambda inputs: function(*made, *inputs)
 
 
 def load_package(path: Path) -> Compiled:
@@ -103,7 +117,7 @@ def _build_package(folder: Path, parent: int) -> None:
     torch.set_num_threads(job["threads"])
     with torch.no_grad():
         aoti_compile_and_package(
-            exported(job), package_path=str(folder / "package.pt2"), inductor_configs=options("cpu")
+            exported(job), package_path=str(folder / "package.pt2"), inductor_configs=_options(job)
         )
     # Code that crashes does so here, and not in the user's process.
     load_package(folder / "package.pt2")([values.zero_() for values in examples(job)])

@@ -24,6 +24,7 @@ Rows = Sequence[Tensor]
 _CPU_MEMORY, _ACCELERATOR_MEMORY = 64 * 10**6, 10**9
 # For each thread: the size of one map in eager code, and of all the maps in eager and in compiled code.
 _MAP_BYTES, _EAGER_BYTES, _COMPILED_BYTES = 1_600_000, 20_000_000, 2_000_000
+_LONG_ROW = 256
 # The eager seconds that an operation takes: to start, and for each byte.
 _CPU_COST, _ACCELERATOR_COST = (2.5e-6, 1.5e-11), (8e-6, 1e-12)
 
@@ -47,13 +48,14 @@ class Measurer:
         self._dtypes = [torch.float32 if self.on_cpu and own.itemsize < 4 else own for own in given.values()]
         #: The fewest frames in a tile.
         self.unit = period or 1
-        self.costs, self.example_rows = self.trace(batch, all(statistic.compilable for statistic in statistics))
         self._map_bytes = self.unit * batch.shape.height * batch.shape.width * dtype.itemsize
+        self.costs, self.example_rows = self.trace(batch, all(statistic.compilable for statistic in statistics))
 
     def trace(self, batch: Batch, plain: bool = True) -> tuple[Trace, Rows]:
         """The code for the first frame. Only a second trace is free of the making of constants."""
         first = tuple(slice(None if axis and self.form.period else 1) for axis in range(3))
-        form = replace(self.form, plain=plain or self.form.plain)
+        by_row = any(statistic.needs_grid for statistic in self.statistics) and batch.shape.width >= _LONG_ROW
+        form = replace(self.form, plain=plain or self.form.plain, by_row=by_row)
         return record(lambda *tile: self._measure(tile, form, History()), self.tile(batch, first))
 
     def memory(self, batch: Batch) -> int:

@@ -24,7 +24,8 @@ Addition = Callable[[Ledger], None]
 # A longer function takes minutes to compile.
 _MOST_CALLS = 2500
 # The adding is worth compiling only for samples that are quickly measured, and its trial needs whole samples.
-_MOST_CPU_SAMPLE_BYTES = 4 * 10**6
+_MOST_CPU_SAMPLE_BYTES = 8 * 10**6
+_TRIAL_CELLS = 2**21
 
 
 class Plan:
@@ -139,7 +140,7 @@ class Plan:
         # The compiler tunes its code to the size of its examples, so that must not follow this batch's.
         frames = batch.shape[1:3] if self.adds_compiled or measurer.form.period else (1, 1)
         most = measurer.tile_frames(batch, compiled=True, memory=measurer.memory(sample)) // math.prod(frames)
-        count = min(most, 256)
+        count = min(most, 256 if batch.on_cpu else 16)
 
         def described(values: Tensor, leading: tuple[int, ...] = ()) -> list[object]:
             shape = (*leading, *values.shape[len(leading) :])
@@ -168,13 +169,16 @@ class Plan:
             "stages": [(trace.source, len(given)) for trace, given in zip(traces, inputs, strict=True)],
             "inputs": [one for given in inputs for one in given],
             "device": str(batch.device),
+            "on_cpu": batch.on_cpu,
             "threads": torch.get_num_threads(),
         }
 
     def trials(self, batch: Batch, compiled: Compiled) -> Iterator[tuple[Sequence[Tensor], Sequence[Tensor]]]:
         measurer, form = self.measurer, self.measurer.form
         frames = batch.shape[1:3] if self.adds_compiled or form.period else (1, 1)
-        trial = generated_like(batch, (min(self._most, 3), *frames), form.landmarks, form.scaling)
+        cells = math.prod([*frames, *batch.shape[3:]])
+        count = min(self._most, 3, max(_TRIAL_CELLS // cells, 1))
+        trial = generated_like(batch, (count, *frames), form.landmarks, form.scaling)
         # Code for any count is compiled as if there were several, so one alone is tried too.
         parts = [trial.part((slice(1),)), trial.part((slice(1, None),))][: trial.shape.samples]
         if not self.adds_compiled:

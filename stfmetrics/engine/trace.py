@@ -20,6 +20,9 @@ from stfmetrics.measure.maps import stored
 _HARMLESS = re.compile(r"__get__|__len__|size|dim|numel|stride|element_size|is_(contiguous|floating_point|complex)")
 # A compiler keeps the results of these in memory.
 _UNFUSED = re.compile(r"stored|ops|cumsum|sort|scatter|conv|pool|fft|matmul|mm$|linear|interpolate")
+_REDUCING = re.compile(r"\.(sum|amax|amin|mean)$")
+# The compiler walks each path from a result back to a kept map, so it must keep some of a deep network's.
+_MOST_PATHS = 600
 _LITERALS = (int, float, str, type(None), type(...), torch.dtype, torch.device, torch.memory_format)
 
 
@@ -44,6 +47,7 @@ class _Recorder(TorchFunctionMode):
         self.trace, self.lines = Trace(), list[str]()
         # An id is reused only once its tensor is gone, and then the next result takes it over.
         self._names = {id(values): (weakref.ref(values), f"x{position}") for position, values in enumerate(inputs)}
+        self._paths: dict[str, int] = {}
         self._held: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
@@ -61,7 +65,12 @@ class _Recorder(TorchFunctionMode):
         self._count(name, tensors, [x for x in arguments[:1] if isinstance(x, Tensor)])
         names = [f"v{len(self.lines)}_{position}" for position in range(len(tensors))]
         self._names |= {id(x): (weakref.ref(x), new) for x, new in zip(tensors, names, strict=True)}
-        self.lines.append(f"{', '.join(names or '_')}{',' * several} = {name}({', '.join(words)})")
+        call = f"{name}({', '.join(words)})"
+        paths = sum(self._paths.get(word, 0) for word in re.findall(r"v\d+_\d+", call)) or 1
+        if paths > _MOST_PATHS and isinstance(result, Tensor) and result.is_floating_point() and result._base is None:
+            name, call = "stored", f"stored({call}, False)"
+        self._paths |= dict.fromkeys(names, 1 if _UNFUSED.search(name) or _REDUCING.search(name) else paths)
+        self.lines.append(f"{', '.join(names or '_')}{',' * several} = {call}")
         return result
 
     def text(self, value: Any) -> str:

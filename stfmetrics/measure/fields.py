@@ -32,6 +32,8 @@ class FrameFormat:
     plain: bool
     #: Both fields are known to be finite everywhere.
     finite: bool = False
+    #: Add up one row at a time, which lets the compiler do so in the loop that makes a map of windows.
+    by_row: bool = False
     #: If not 0, frames that are this far apart share a histogram.
     period: int = 0
     #: What depends only on the fixed masks, and so serves all frames.

@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from stfmetrics.measure.arrays import numbers_on
 from stfmetrics.measure.fields import Fields, FrameFormat
 from stfmetrics.measure.maps import (
     Selection,
-    grid_moments,
-    grid_sum,
     indicator,
     largest_divisor,
     over_blocks,
@@ -70,7 +69,8 @@ class Frames(Fields):
                 f"`frames.total` takes maps of shape (N, {self.height}, {self.width}), like the frames, and got "
                 f"{tuple(values.shape)}. Masks, weights and regions do not fit another grid."
             )
-        return self.total_everywhere(self.masked(values if values.dtype == torch.float64 else values.to(self.dtype)))
+        values = self.masked(values if values.dtype == torch.float64 else values.to(self.dtype))
+        return self.total_everywhere(values)
 
     def total_everywhere(self, values: Tensor, margin: int = 0) -> Tensor:
         """The weighted sum of a map over all cells, scored or not. It may start `margin` cells into the grid."""
@@ -86,8 +86,9 @@ class Frames(Fields):
         """The sum of a map over all cells, whatever their masks and weights. None stands for zeros."""
         if values is None:
             return torch.zeros_like(self.grid_cells).expand(self.count, -1)
-        sums = grid_sum(values) if self._regions is None else self._regions.by_owner(self._pieces(values).sum(-1))
-        return self._for_each_frame(sums)
+        if self._regions is None:
+            return self._for_each_frame(self._grid_sum(values))
+        return self._for_each_frame(self._regions.by_owner(self._pieces(values).sum(-1)))
 
     @cached_property
     def cells(self) -> Tensor:
@@ -134,9 +135,14 @@ class Frames(Fields):
     def moments(self, mass: Tensor) -> Tensor:
         """The `total` of a map, and its moments along rows and along columns: (N, region, 3)."""
         mass = self.masked(mass) if self.weights is None else self.masked(mass) * self.weights
-        return self._for_each_frame(
-            grid_moments(mass) if self._regions is None else self._regions.moments(self._pieces(mass))
-        )
+        if self._regions is not None:
+            return self._for_each_frame(self._regions.moments(self._pieces(mass)))
+        rows = torch.arange(self.height, dtype=torch.float64, device=self.device)
+        columns = torch.arange(self.width, dtype=self.dtype, device=self.device) - self.width // 2
+        by_row, about_middle = (self._joinable(values.sum(-1)).double() for values in (mass, mass * columns))
+        total = by_row.sum(-1)
+        terms = total, (by_row * rows).sum(-1), about_middle.sum(-1) + total * (self.width // 2)
+        return self._for_each_frame(torch.stack(terms, -1)[:, None])
 
     def binned(self, index: Tensor, bins: int, values: Tensor | None = None) -> Tensor:
         """The `total` of `values`, or of ones, in each bin that the int64 map `index` names: (N, region, bins)."""
@@ -203,9 +209,18 @@ class Frames(Fields):
         """1 if all frames have the same scored cells and weights."""
         return 1 if self._form.finite and "mask" not in self._inputs and "weight" not in self._inputs else None
 
+    def _grid_sum(self, values: Tensor) -> Tensor:
+        partials = self._joinable(runs(values, self._form.by_row).sum((-2, -1)))
+        return partials.sum(-1, keepdim=True, dtype=torch.float64)
+
     def _extreme(self, values: Tensor, pick: Callable[..., Tensor]) -> Tensor:
-        in_runs = self.plain and self.height > 1
-        return pick(pick(runs(values), -1), -1) if in_runs else pick(values, (-2, -1))
+        if not self.plain:
+            return pick(values, (-2, -1))
+        return pick(self._joinable(pick(runs(values, self._form.by_row, pad=False), (-2, -1))), -1)
+
+    def _joinable(self, partials: Tensor) -> Tensor:
+        """The compiler joins reductions only if they read something in common, so all get the same ones to read."""
+        return partials * numbers_on((1.0,) * partials.shape[1], self.device, self.dtype) if self.plain else partials
 
     def _pieces(self, values: Tensor) -> Tensor:
         assert self._regions is not None
@@ -219,7 +234,7 @@ class Frames(Fields):
 
     def _block_total(self, values: Tensor, size: int) -> Tensor:
         weights = self.of_masks(("blocks", size), lambda: self._block_weights(size))
-        return torch.cat([grid_sum(values * in_region) for in_region in weights], 1)
+        return torch.cat([self._grid_sum(values * in_region) for in_region in weights], 1)
 
     def _block_weights(self, size: int) -> list[Tensor]:
         """For each region, the mean weight of each block's scored cells."""

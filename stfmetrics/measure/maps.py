@@ -17,9 +17,15 @@ FAR = torch.finfo(torch.float32).max
 _SAME_WIDTH = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
-def stored(values: Tensor) -> Tensor:
-    """A hint to the compiler: keep this map in memory, where it would compute it anew for each reader."""
-    return handle_torch_function(stored, (values,), values) if has_torch_function_unary(values) else values
+is_traced = has_torch_function_unary
+
+
+def stored(values: Tensor, cheap: bool = False) -> Tensor:
+    """A hint to the compiler: keep this map in memory, where it would compute it anew for each reader.
+
+    One that is `cheap` to compute is kept only on a CPU, since an accelerator is sooner short of bandwidth.
+    """
+    return handle_torch_function(stored, (values,), values, cheap) if is_traced(values) else values
 
 
 def indicator(compare: Callable[..., Tensor], values: Tensor, other: Tensor | float) -> Tensor:
@@ -91,29 +97,14 @@ def largest_divisor(number: int, most: int) -> int:
     return max(divisor for divisor in range(1, max(most, 1) + 1) if number % divisor == 0)
 
 
-def runs(values: Tensor) -> Tensor:
-    """The cells in runs of whole rows. Reductions along the same runs compile into one loop."""
+def runs(values: Tensor, by_row: bool, pad: bool = True) -> Tensor:
+    """(N, run, rows, W): the cells in runs of whole rows. Reductions along the same runs compile into one loop."""
     height, width = values.shape[-2:]
-    if width > 4 * _RUN_LENGTH:
-        # A long list of points is cut into equal runs too.
+    if pad and width > 4 * _RUN_LENGTH:
+        # A long list of points is cut into equal runs too, which suits a sum alone.
         values = torch.nn.functional.pad(values, (0, -width % _RUN_LENGTH))
-        return values.unflatten(-1, (-1, _RUN_LENGTH)).flatten(-3, -2)
-    rows = largest_divisor(height, _RUN_LENGTH // width) if values.is_contiguous() else 1
-    return values if rows == 1 else values.unflatten(1, (-1, rows)).flatten(2)
-
-
-def grid_sum(values: Tensor) -> Tensor:
-    """Add maps up to (N, 1) float64, whatever the masks, weights and regions."""
-    return runs(values).sum(-1).sum(-1, keepdim=True, dtype=torch.float64)
-
-
-def grid_moments(mass: Tensor) -> Tensor:
-    """The total, and the moments along rows and along columns: (N, 1, 3) float64."""
-    by_row, by_column = mass.sum(-1).double(), mass.sum(-2).double()
-    rows, columns = (torch.arange(size, dtype=torch.float64, device=mass.device) for size in mass.shape[1:])
-    # Each margin over its own total, or their rounding would move a centre far from the origin.
-    total, across = by_row.sum(-1), (by_column * columns).sum(-1) / by_column.sum(-1).clamp(min=1e-300)
-    return torch.stack([total, (by_row * rows).sum(-1), total * across], -1)[:, None]
+        return values.flatten(1).unflatten(1, (-1, 1, _RUN_LENGTH))
+    return values.unflatten(1, (-1, 1 if by_row else largest_divisor(height, _RUN_LENGTH // width)))
 
 
 def over_blocks(values: Tensor, size: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

@@ -155,7 +155,7 @@ class Coverage(Statistic, name="coverage", version=2):
 
     def measure(self, frames: "Frames") -> Measured:
         broken = frames.count_of(frames.broken)
-        return {"frames": torch.ones_like(broken), "broken": broken, "cells": frames.cells}
+        return {"frames": (broken >= 0).double(), "broken": broken, "cells": frames.cells}
 
     def once(self, sums: Sums, is_first: Tensor) -> Mapping[str, Tensor]:
         """Where each member is scored as a forecast, a sample's frames and cells count only for its first."""

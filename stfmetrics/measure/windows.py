@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.maps import Selection, added, indicator, stored
+from stfmetrics.measure.maps import Selection, added, indicator, is_traced, stored
 from stfmetrics.measure.statistic import Shape
 
 # Beyond this size, two counts of a window no longer fit in one int32.
@@ -18,17 +18,23 @@ _MOST_NARROW = 181
 # Up to this size, adding neighbours along a row beats a prefix sum.
 _MOST_DIRECT = 7
 _LEAST_REFUSED = 256
+_SIDES = [(0, 1), (1, 0), (1, 2), (2, 1)]
 
 
-def _extended(values: Tensor, axis: int, before: int, after: int, fill: Tensor | None = None) -> Tensor:
-    """A map in memory, with margins along one axis: of zeros, or of an (N, 1, 1) `fill`."""
-    if before or after:
-        fill = torch.zeros_like(values[:, :1, :1]) if fill is None else fill
-        _, height, width = values.shape
-        sides = [fill.expand((-1, size, width) if axis == 1 else (-1, height, size)) for size in (before, after)]
-        # Compiled, `cat` writes each part straight into place, where `pad` tests every cell's position.
-        values = torch.cat([sides[0], values, sides[1]], axis)
-    return stored(values)
+def _padded(values: Tensor, before: int, after: int, more: int = 0, less: Tensor | None = None) -> Tensor:
+    """A map with margins of zeros, `less` an (N, 1, 1) value.
+
+    It has `more` columns on the left, and as many on the right as make rows of whole vectors.
+    """
+    left, right = more + before, after + -(more + before + values.shape[2] + after) % 16
+    if not is_traced(values):
+        values = torch.nn.functional.pad(values, (left, right, before, after))
+        return values if less is None else values.sub_(less)
+    # Compiled, `cat` writes each part straight into place, where `pad` would test every cell's column.
+    values = torch.nn.functional.pad(values, (0, 0, before, after))
+    zero = torch.zeros_like(values[..., :1])
+    parts = zero.expand(-1, -1, left), values, zero.expand(-1, -1, right)
+    return torch.cat([part if less is None else part - less for part in parts if part.shape[2]], 2)
 
 
 def _filtered(values: Tensor, weights: Sequence[float], step: int) -> Tensor:
@@ -57,16 +63,18 @@ class Smoothing:
 
         They are taken about a `typical` (N, 1, 1) value, or float32 would lose the variance of data in kelvin.
         """
-        frames, margin = self._frames, self._margin
+        frames, margin, typical = self._frames, self._margin, stored(typical)
         # NaN spreads to just the windows that touch an excluded cell.
         finds_gaps = not margin and frames.scored is not None and self._whole is None
         if finds_gaps and frames.scored is not None:
             values = frames.scored.marked(values)
-        values = _extended(values - typical, 1, margin, margin, -typical).flatten(1)[:, None]
-        mean, square = self._smoothed(values, -typical), self._smoothed(values * values, typical * typical)
+        values = stored(_padded(values, margin, margin, less=typical) if margin else values - typical, cheap=True)
+        self._width, flat = values.shape[2], values.flatten(1)[:, None]
+        mean, square = self._smoothed(flat), self._smoothed(flat * flat)
+        level = mean + typical
         if finds_gaps:
-            self._whole = frames.select(indicator(torch.eq, mean, mean))
-        return mean + typical, square.addcmul_(mean, mean, value=-1)
+            self._whole = frames.select(indicator(torch.eq, level, level))
+        return level, square.addcmul_(mean, mean, value=-1)
 
     def total(self, values: Tensor | None) -> Tensor:
         """The sum over the windows of a map that was made from `moments`, or of ones."""
@@ -79,37 +87,43 @@ class Smoothing:
             return frames.total_everywhere(frames.scored_map[:, size - 1 :, size - 1 :], size // 2)
         return frames.total_everywhere(self._on_grid(values), size // 2)
 
-    def _smoothed(self, flat: Tensor, fill: Tensor) -> Tensor:
-        width = self._frames.width
-        down = _filtered(flat, self._weights, width)[:, 0].unflatten(1, (-1, width))
-        down = _extended(down, 2, self._margin, self._margin, fill)
+    def _smoothed(self, flat: Tensor) -> Tensor:
+        down = stored(_filtered(flat, self._weights, self._width))
+        if self._frames.plain:
+            down = down[:, 0].unflatten(1, (-1, self._width))[..., : self._frames.width + 2 * self._margin]
         # Eager code is quickest on one long row, where the windows that wrap around are dropped in the end.
-        return _filtered(down if self._frames.plain else down.flatten(1)[:, None], self._weights, 1)
+        return _filtered(down, self._weights, 1)
 
     def _on_grid(self, values: Tensor) -> Tensor:
-        width = self._frames.width + 2 * self._margin
-        return values if self._frames.plain else values[:, 0].unfold(1, width - len(self._weights) + 1, width)
+        columns = self._frames.width + 2 * self._margin - len(self._weights) + 1
+        return values if self._frames.plain else values[:, 0].unfold(1, columns, self._width)
 
 
 def side_neighbours(values: Tensor) -> Tensor:
     """The sum over each cell's four side neighbours inside the grid."""
-    _, height, width = values.shape
-    flat, column = _extended(values, 1, 1, 1).flatten(1), torch.arange(width, dtype=values.dtype, device=values.device)
-    above, left, right, below = (
-        flat.narrow(1, start, height * width).unflatten(1, (height, width))
-        for start in (0, width - 1, width + 1, 2 * width)
-    )
-    return (above + below).addcmul_(left, column.sign()).addcmul_(right, (width - 1 - column).sign())
+    (_, height, width), around = values.shape, stored(_padded(values, 1, 1), cheap=True)
+    return added(around[:, row : row + height, column : column + width] for row, column in _SIDES)
 
 
-def _run_sums(known: dict[int, Tensor], length: int, step: int) -> Tensor:
+def borders(first: Tensor, second: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
+    """For two maps of 1 and 0, the ones that lie beside a zero of a `scored` cell."""
+    # One map holds the counts of both, which are under 8.
+    near = side_neighbours((scored - first).add_(scored - second, alpha=8))
+    high = (near * 0.125).floor_()
+    both = stored(near.sub(high, alpha=8).clamp_max_(first).add_(high.clamp_max(second), alpha=2))
+    high = indicator(torch.ge, both, 2)
+    return both.sub(high, alpha=2), high
+
+
+def _run_sums(known: dict[int, Tensor], length: int, step: int, shares: bool = True) -> Tensor:
     """The sums of `length` neighbours, from the sums of 1, 4, 16 and so on, which `known` keeps for all lengths."""
     if length in known:
         return known[length]
-    base, size = 4 ** (((length - 1).bit_length() - 1) // 2), known[1].shape[1] - (length - 1) * step
+    base = 1 if not shares else 4 ** (((length - 1).bit_length() - 1) // 2)
+    size = known[1].shape[1] - (length - 1) * step
     runs = [(start, min(base, length - start)) for start in range(0, length, base)]
     sums = added(_run_sums(known, count, step).narrow(1, start * step, size) for start, count in runs)
-    if length == 4 * base:
+    if shares and length == 4 * base:
         sums = known[length] = stored(sums)
     return sums
 
@@ -124,18 +138,17 @@ def _box_sums(values: Tensor, sizes: Sequence[int], padded: bool) -> Iterator[Te
     sizes = [min(size, 2 * max(height, width)) for size in sizes]
     before, after = (max(sizes) // 2, (max(sizes) - 1) // 2) if padded else (0, 0)
     by_prefix = max(sizes) > _MOST_DIRECT
-    # Rows of whole vectors.
-    wide = -(-(before + by_prefix + width + after) // 16) * 16
-    values = torch.nn.functional.pad(values, (before + by_prefix, wide - before - by_prefix - width, before, after))
+    values = _padded(values, before, after, more=by_prefix)
     # A prefix sum along the rows comes first, so that all the windows share the sums down the columns too.
-    known = {1: (values.cumsum(2, dtype=values.dtype) if by_prefix else stored(values)).flatten(1)}
+    values = values.cumsum(2, dtype=values.dtype) if by_prefix else stored(values, cheap=True)
+    wide, known = values.shape[2], {1: values.flatten(1)}
     for size in sizes:
         start, lost = (before - size // 2, 0) if padded else (0, size - 1)
-        down = _run_sums(known, size, wide).unflatten(1, (-1, wide)).narrow(1, start, height - lost)
+        down = _run_sums(known, size, wide, by_prefix)
+        down = (down if by_prefix else stored(down)).unflatten(1, (-1, wide)).narrow(1, start, height - lost)
         if by_prefix:
             yield down.narrow(2, start + size, width - lost) - down.narrow(2, start, width - lost)
         else:
-            down = stored(down)
             yield added(down.narrow(2, start + shift, width - lost) for shift in range(size))
 
 

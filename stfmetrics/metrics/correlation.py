@@ -9,7 +9,7 @@ from torch import Tensor
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.measure.arrays import Constant, as_tensor
 from stfmetrics.measure.frames import Frames, shared
-from stfmetrics.measure.maps import indicator
+from stfmetrics.measure.maps import indicator, stored
 from stfmetrics.measure.statistic import Measured, Peak, Statistic, Sums, ratio
 from stfmetrics.metrics.scale import extremes
 
@@ -45,7 +45,7 @@ class Moments(Statistic, name="moments"):
         for name, field in (("p", "preds"), ("t", "target")):
             high, low = (peak.values.clamp(max=0) for peak in extremes(frames, field))
             peaks |= {f"{name}_high": Peak(high), f"{name}_low": Peak(low)}
-            centred.append(getattr(frames, field).double() - (high - low)[:, None, None])
+            centred.append(getattr(frames, field).double() - stored(high - low)[:, None, None])
         p, t = centred
         return {
             "count": exact_cells(frames),

@@ -12,7 +12,6 @@ from stfmetrics.core import options as check
 from stfmetrics.core.metric import Axes, BaseDailyMetric
 from stfmetrics.measure.arrays import Constant
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.maps import grid_sum
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio
 
 
@@ -35,7 +34,7 @@ class RingPower(Statistic, name="ring_power"):
     needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
-        cells = grid_sum(frames.scored_map).expand(frames.count, -1)
+        cells = frames.count_of(frames.scored_map)
         return {
             "preds": self._spectrum(frames, frames.preds, cells),
             "target": self._spectrum(frames, frames.target, cells),
@@ -43,7 +42,7 @@ class RingPower(Statistic, name="ring_power"):
         }
 
     def _spectrum(self, frames: Frames, values: Tensor, cells: Tensor) -> Tensor:
-        mean = grid_sum(values) / cells.clamp(min=1)
+        mean = frames.count_of(values) / cells.clamp(min=1)
         # Float64, because a smooth field's power falls by more orders of magnitude than float32 holds.
         squares = torch.view_as_real(torch.fft.rfft2(frames.masked(values - mean[..., None]))).square()
         ring, weights = _rings(frames.height, frames.width)

@@ -10,9 +10,8 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.measure.arrays import Constant
 from stfmetrics.measure.frames import Frames, shared
-from stfmetrics.measure.maps import stored
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio, stacked
-from stfmetrics.measure.windows import require_window_fits, side_neighbours, window_counts
+from stfmetrics.measure.windows import borders, require_window_fits, side_neighbours, window_counts
 from stfmetrics.seaice.area import (
     ICE_THRESHOLD,
     AreaStatistic,
@@ -29,9 +28,7 @@ _USEFUL_FSS = 0.5
 @shared
 def edges(frames: Frames, threshold: float) -> tuple[Tensor, Tensor]:
     """The forecast's edge cells, and the truth's."""
-    covers = ice(frames, threshold)
-    forecast, observed = (stored(side_neighbours(frames.scored_map - cover).clamp_max(cover)) for cover in covers)
-    return forecast, observed
+    return borders(*ice(frames, threshold), frames.scored_map)
 
 
 class EdgeLength(AreaStatistic, name="edge_length"):
