@@ -160,26 +160,25 @@ def memory(few, many):
 
 
 def regridding(folder, device):
-    """The forecast has the truth's number of cells, half a cell away, or on a curved grid, or else on the same grid."""
-    print_header("Regridding, file to scores", "Preset", "Same grid, s", "Regridded, s", "Ratio (limit)")
+    """The forecast always has the truth's number of cells, and covers it. Making the weights is included."""
+    print_header("Regridding, with the basic preset", "Same grid, s", "Regridded, s", "Ratio (limit)")
     truth, starts, leads = radar(212, 256), 200, 12
     when = {"init_time": truth.time.values[:starts], "lead_time": np.arange(1, leads + 1) * np.timedelta64(5, "m")}
     values = np.lib.stride_tricks.sliding_window_view(truth.values[1:], leads, 0).transpose(0, 3, 1, 2)
     same = xr.DataArray(values, when | {"lat": truth.lat, "lon": truth.lon}, name="rain", attrs=truth.attrs)
-    moved = same.assign_coords(lat=same.lat + 0.02, lon=same.lon + 0.02)
-    lat, lon = (one.values for one in xr.broadcast(moved.lat, moved.lon))
-    curved = moved.rename(lat="j", lon="i").drop_vars(["j", "i"])
+    wider = same.assign_coords(lat=np.linspace(39.8, 50.2, 256), lon=np.linspace(-0.2, 10.2, 256))
+    lat, lon = (one.values for one in xr.broadcast(wider.lat, wider.lon))
+    curved = wider.rename(lat="j", lon="i").drop_vars(["j", "i"])
     curved = curved.assign_coords(lat=(("j", "i"), lat + lon / 100), lon=(("j", "i"), lon - (lat - 40) / 100))
-    for name, array in {"truth": truth, "same": same, "moved": moved, "curved": curved}.items():
+    for name, array in {"truth": truth, "same": same, "wider": wider, "curved": curved}.items():
         array.to_netcdf(folder / f"{name}.nc")
-    cases = [("moved", "nearest"), ("moved", "linear"), ("moved", "conservative"), ("curved", "linear")]
-    for preset in ("basic", "nowcast"):
-        score = partial(stf.score, truth=folder / "truth.nc", preset=preset, device="cpu")
-        calls = {case: partial(score, folder / f"{case[0]}.nc", regrid=case[1]) for case in [("same", None), *cases]}
-        alone, *others = best_times(calls, device, rounds=2).values()
-        for (grid, method), seconds in zip(cases, others, strict=True):
-            ratio = against(seconds / alone, 2, at_least=False)
-            print_row(f"{method}, from a {grid} grid", preset, f"{alone:.2f}", f"{seconds:.2f}", ratio)
+    cases = [("wider", "nearest"), ("wider", "linear"), ("wider", "conservative"), ("curved", "linear")]
+    score = partial(stf.score, truth=folder / "truth.nc", device="cpu")
+    calls = {case: partial(score, folder / f"{case[0]}.nc", regrid=case[1]) for case in [("same", None), *cases]}
+    alone, *others = best_times(calls, device, rounds=3, patience=3).values()
+    for (grid, method), seconds in zip(cases, others, strict=True):
+        ratio = against(seconds / alone, 2, at_least=False)
+        print_row(f"{method}, from a {grid} grid", f"{alone:.2f}", f"{seconds:.2f}", ratio)
 
 
 def main():

@@ -241,7 +241,8 @@ def _open_hdf5(local: str, path: str, wanted: str | None) -> list[Stored]:
 def _open_npy(local: str, path: str) -> list[Stored]:
     # Mapped anew for each read, since the pages of a lasting map would count as this process's memory.
     array = np.load(local, mmap_mode="r")
-    variable = on_demand(None, array.shape, array.dtype, lambda key: np.array(np.load(local, mmap_mode="r")[key]))
+    mapped = partial(np.memmap, local, array.dtype, "r", array.offset, array.shape, "F" if np.isfortran(array) else "C")
+    variable = on_demand(None, array.shape, array.dtype, lambda key: np.array(mapped()[key]))
     return [Stored(path, Path(path).stem, variable, has_axis_names=False)]
 
 

@@ -91,7 +91,14 @@ def on_demand(
 def hdf5_variable(dims: Any, array: Any, attrs: Any, files: Any) -> xr.Variable:
     """`files` is the manager of the array's file, which opens it again if it has been closed."""
     name = array.name
-    return on_demand(dims, array.shape, array.dtype, lambda key: files.acquire()[name][key], attrs, array.chunks)
+
+    def fetch(key: Any) -> np.ndarray:
+        nonlocal array
+        # An array is false once its file is closed.
+        array = array or files.acquire()[name]
+        return array[key]
+
+    return on_demand(dims, array.shape, array.dtype, fetch, attrs, array.chunks)
 
 
 def numbered_axes(count: int) -> list[str]:
