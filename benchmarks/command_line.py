@@ -25,6 +25,7 @@ ERRORS = ["mae", "rmse", "bias"]
 EVENTS = {"csi": "CSI", "pod": "POD", "far": "FAR", "ets": "ETS", "hss": "HSS", "frequency_bias": "BIAS"}
 #: Scoring takes most of the time of the first, and reading of the second.
 CASES = {"nowcast": [*ERRORS, *EVENTS, "fss"], "errors": ERRORS}
+TARGETS = {"nowcast": 20, "errors": 5}
 
 
 def write_files(folder, starts):
@@ -187,7 +188,7 @@ def compare_times(folder, cases, rounds):
             f"{command.seconds:.1f}",
             f"{peers.seconds:.1f}",
             *(f"{one.seconds:.1f} ({one.answer:.1f})" for one in alone),
-            against(peers.seconds / command.seconds, 5),
+            against(peers.seconds / command.seconds, TARGETS[case]),
             against(command.seconds / max(one.seconds for one in alone), 1.5, at_least=False),
             against(command.seconds / max(one.answer for one in alone), 1.5, at_least=False),
         )

@@ -1,9 +1,11 @@
 """Weights that take a forecast to the truth's grid or stations, from SciPy's splines, triangles and trees."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from stfmetrics.files.pairing import places_agree, positions
 from stfmetrics.files.places import Places, edges
@@ -30,11 +32,16 @@ class Regridder:
         """(frame, old cells) to (frame, *new cells), a frame at a time so that it stays in the cache."""
         result = np.empty((len(values), *self.covered.shape), np.result_type(values.dtype, np.float32))
         first, *second = (matrix.astype(result.dtype, copy=False) for matrix in self.weights)
-        for frame, out in zip(values, result, strict=True):
-            if second:
-                out[...] = (second[0] @ (first @ frame.reshape(first.shape[1], -1)).T).T
-            else:
-                out[...] = (first @ frame).reshape(out.shape)
+
+        def regrid(frames: np.ndarray, outs: np.ndarray) -> None:
+            for frame, out in zip(frames, outs, strict=True):
+                if second:
+                    out[...] = (second[0] @ (first @ frame.reshape(first.shape[1], -1)).T).T
+                else:
+                    out[...] = (first @ frame).reshape(out.shape)
+
+        with ThreadPoolExecutor(threads := min(torch.get_num_threads(), len(values))) as pool:
+            list(pool.map(regrid, np.array_split(values, threads), np.array_split(result, threads)))
         return result
 
 
@@ -84,7 +91,10 @@ def _finished(matrix: Any) -> tuple[Any, np.ndarray]:
     matrix = matrix + sparse.csr_array((np.ones(len(outside)), (outside, 0 * outside)), matrix.shape)
     matrix = (sparse.diags_array(1 / matrix.sum(1)) @ matrix).astype(np.float32)
     matrix.eliminate_zeros()
-    return matrix, covered
+    # Narrow indices are read faster.
+    narrow = np.promote_types(np.int32, np.min_scalar_type(-max(matrix.nnz, matrix.shape[1])))
+    parts = (matrix.data, matrix.indices.astype(narrow), matrix.indptr.astype(narrow))
+    return sparse.csr_array(parts, matrix.shape), covered
 
 
 def _on_rulers(own: Places, reference: Places, method: Method, on_sphere: bool) -> Regridder:
