@@ -159,6 +159,16 @@ def test_the_default_fill_of_a_packed_array_is_asked_about(command, kind):
     assert scores(run) == pytest.approx([271, 272, 273, 274])
 
 
+def test_times_that_zarr_never_wrote_are_left_out(command):
+    flat(HOURS, np.arange(8)).drop_vars("time").to_zarr("truth.zarr", consolidated=False)
+    time = zarr.open_group("truth.zarr").create_array(
+        "time", shape=8, dtype="i4", fill_value=-1, dimension_names=["time"]
+    )
+    time.attrs["units"], time[:6] = "hours since 2024-06-01", np.arange(6)
+    run = command.run(f"score --truth truth.zarr {ALONE}")
+    assert (scores(run), len(run.starts)) == ([1], 5)
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
 @pytest.mark.parametrize("attrs", [{}, {"scale_factor": 0.5}])
 def test_frames_that_netcdf_never_wrote(tmp_path, dtype, attrs):

@@ -186,6 +186,8 @@ def _open_zarr(url: str, path: str) -> list[Stored]:
         if str(attrs.get("_FillValue")).endswith("="):
             # xarray writes a float's bytes in base 64, since JSON has no NaN.
             attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
+        if array.dtype.kind in "iuf" and array.fill_value:
+            attrs.setdefault("_FillValue", array.fill_value)
         dtype = array.dtype if array.dtype.kind != "T" else object
         fetch = lambda key: np.asarray(array[key], dtype)  # noqa: E731
         return on_demand(dims if dims and all(dims) else None, array.shape, dtype, fetch, attrs, array.chunks)
