@@ -1,9 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Each mix of options is ten cases.
+MIXES ?= 40
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint benchmark gpu docs
+# Threads that spin while they wait would starve the other worker.
+test fuzz: export OMP_WAIT_POLICY = passive
+
+.PHONY: demo test fuzz lint benchmark gpu docs
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -17,12 +22,16 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
+fuzz: $(READY)
+	STFMETRICS_FUZZ=$(MIXES) $(BIN)/pytest --numprocesses 2 tests/test_fuzz.py
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 benchmark: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
 	$(BIN)/python -m benchmarks
 
 gpu: $(READY)

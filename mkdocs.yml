@@ -31,4 +31,5 @@ nav:
   - Reference:
       - Every score: scores.md
       - Speed: speed.md
+      - Compiling: compiling.md
       - Architecture: architecture.md

@@ -34,6 +34,24 @@ def ice(*shape):
     return tuple((4 * field - 1.7).clamp(0, 1) for field in images(*shape))
 
 
+def arctic(*shape):
+    """One cap of ice with a ragged edge, and NaN on land."""
+    height, width = shape[-2:]
+    radius = torch.hypot(torch.linspace(-1, 1, height)[:, None], torch.linspace(-1, 1, width))
+    preds, target = ((8 * (0.35 + 0.4 * field - radius)).clamp(0, 1) for field in images(*shape))
+    return preds, target.masked_fill(land(height, width), torch.nan)
+
+
+def nsidc_persistence(path, samples, leads):
+    import xarray
+
+    days = torch.tensor(xarray.load_dataset(path)["ice_conc"].values, dtype=torch.float32)
+    # Flags for land and the pole lie just above 1.
+    days, starts = days.masked_fill(days > 1.001, torch.nan)[:, None], range(0, 2 * leads * samples, 2 * leads)
+    preds = torch.stack([days[start].nan_to_num().expand(leads, -1, -1, -1) for start in starts])
+    return preds, torch.stack([days[start + 1 : start + 1 + leads] for start in starts])
+
+
 def land(height, width):
     return interpolate(smooth(1, 1, height // 6, width // 6, seed=2), (height, width), mode="bilinear")[0, 0] > 0.6
 

@@ -1,6 +1,7 @@
 """Takes the engine's GPU path with no GPU: Inductor writes its CUDA kernels, and Triton's interpreter runs them.
 
 That shows whether the kernels are right, and counts launches and bytes. It says nothing of time, streams or NCCL.
+To run the kernels, a process must start with TRITON_INTERPRET=1.
 """
 
 import linecache
@@ -14,18 +15,15 @@ from unittest import mock
 
 import numpy as np
 import torch
+import triton
+import triton.language as tl
 from torch._inductor import compile_fx, config
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.hints import DeviceProperties
+from triton.runtime.interpreter import TensorHandle
 
 from stfmetrics.engine import sweep
 from stfmetrics.engine.inputs import Batch
-
-os.environ["TRITON_INTERPRET"] = "1"
-
-import triton
-import triton.language as tl
-from triton.runtime.interpreter import TensorHandle
 
 GPU = torch.device("cuda", 0)
 # An A100's.

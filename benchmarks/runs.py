@@ -12,43 +12,60 @@ import torch
 
 import stfmetrics as stf
 from benchmarks import comparisons, fields
-from benchmarks.timing import MODES, against, best_times, extra_bytes, in_mode, print_header, print_row, start
+from benchmarks.timing import against, best_times, extra_bytes, in_mode, print_header, print_row, start, warmed
 
 MOVING_MNIST = (64, 10, 1, 64, 64)
+VIDEO = stf.presets.video, partial(fields.images, *MOVING_MNIST)
+SEA_ICE = stf.presets.sea_ice, partial(fields.arctic, *comparisons.ARCTIC)
 RUNS = {
-    "Video preset, 10 batches": (stf.presets.video, partial(fields.images, *MOVING_MNIST), 10),
-    "Video preset, Moving MNIST's 10,000 samples": (stf.presets.video, partial(fields.images, *MOVING_MNIST), 157),
-    # Near the worst length: it ends soon after the default has compiled.
-    "Sea-ice preset, 200 batches": (comparisons.sea_ice, partial(fields.ice, *comparisons.ARCTIC), 200),
+    "Video preset, 200 batches": (*VIDEO, 200),
+    "Sea-ice preset, 200 batches": (*SEA_ICE, 200),
+    "Sea-ice preset, 2,000 batches": (*SEA_ICE, 2000),
 }
 
 
 def one_run(name, device):
+    """Print the seconds from building the suite to `compute()`, the longest update, and the typical late one."""
     build, data, batches = RUNS[name]
     preds, target = (x.to(device) for x in data())
-    began = time.perf_counter()
+    moments = [time.perf_counter()]
     suite = build()
     for _ in range(batches):
         suite.update(preds, target)
+        moments.append(time.perf_counter())
     suite.compute()
-    print(time.perf_counter() - began)
+    steps = torch.tensor(moments, dtype=torch.float64).diff()
+    print(time.perf_counter() - moments[0], float(steps.max()), float(steps[-100:].mean()))
 
 
 def in_new_process(name, device, mode, cache):
     code = f"from benchmarks.runs import one_run; one_run({name!r}, {str(device)!r})"
-    variables = os.environ | {"STFMETRICS_COMPILE": mode, "TORCHINDUCTOR_CACHE_DIR": cache, "TMPDIR": cache}
-    return float(subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, check=True).stdout)
+    variables = os.environ | {"STFMETRICS_COMPILE": mode, "STFMETRICS_CACHE": cache}
+    done = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, check=True)
+    return [float(word) for word in done.stdout.split()]
 
 
 def whole_runs(device):
-    print_header("Whole run", "Cache", "Default, s", "Eager, s", "Compiled, s", "Default over the better (limit)")
-    for name in RUNS:
-        with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-            eager = in_new_process(name, device, "0", first)
-            for cache in ("cold", "warm"):
-                default, compiled = in_new_process(name, device, "", first), in_new_process(name, device, "1", second)
-                seconds = (f"{value:.2f}" for value in (default, eager, compiled))
-                print_row(name, cache, *seconds, against(default / min(eager, compiled), 2, at_least=False))
+    first_run = ["First run, s", "Over the better of those (limit)", "Its longest update, s (limit)"]
+    print_header(
+        "Whole run", "Eager, s", "Compiled at once, s", *first_run, "Second run, s", "Over the compiled pace (limit)"
+    )
+    for name, (*_, batches) in RUNS.items():
+        with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as filled:
+            # Eager runs keep one pace, so a short one stands for a long one.
+            measured = name if batches <= 200 else name.replace(f"{batches:,}", "200")
+            eager = in_new_process(measured, device, "0", empty)[0] * batches / RUNS[measured][-1]
+            at_once, _, pace = in_new_process(name, device, "1", filled)
+            first, longest, _ = in_new_process(name, device, "", empty)
+            second, _, own_pace = in_new_process(name, device, "", filled)
+        print_row(
+            name,
+            *(f"{seconds:.1f}" for seconds in (eager, at_once, first)),
+            against(first / min(eager, at_once), 1.3, at_least=False),
+            against(longest, 1, at_least=False),
+            f"{second:.2f}",
+            against(second / (batches * min(pace, own_pace)), 1.25, at_least=False),
+        )
 
 
 def through_lightning(suite, preds, target, batches, way):
@@ -84,55 +101,42 @@ def through_lightning(suite, preds, target, batches, way):
 
 def interfaces(device):
     print_header(
-        "Interface, over `update`",
-        "Mode",
-        "`forward`",
-        "Members one by one",
-        "Callback (limit)",
-        "Callback, over `update` and `log_dict`",
+        "Time over that of the suite's `update`", "`forward`", "Callback", "Callback, over `update` and `log_dict`"
     )
     for name, build, data, batches in [
-        ("Sea-ice preset, 90 batches", comparisons.sea_ice, fields.ice(*comparisons.ARCTIC), 90),
-        ("Video preset, 157 batches", stf.presets.video, fields.images(*MOVING_MNIST), 157),
+        ("Sea-ice preset, 90 batches", stf.presets.sea_ice, SEA_ICE[1](), 90),
+        ("Video preset, 157 batches", stf.presets.video, VIDEO[1](), 157),
         ("Nowcast preset, 40 of 2 x 6 x 128 x 128", stf.presets.nowcast, fields.rain(2, 6, 1, 128, 128), 40),
     ]:
         batch = [x.to(device) for x in data]
-        members = [member.clone() for member in build().members.values()]
-        calls = {
-            "update": partial(build().update, *batch),
-            "forward": partial(build(), *batch),
-            "members": lambda members=members, batch=batch: [member.update(*batch) for member in members],
-        }
+        update = warmed(build, *batch)
+        times = best_times({"update": update, "forward": in_mode(update.mode, partial(build(), *batch))}, device)
         epochs = {way: through_lightning(build(), *batch, batches, way) for way in ("alone", "logs", "callback")}
-        for mode in MODES:
-            times = best_times({key: in_mode(mode, call) for key, call in calls.items()}, device)
-            epoch = best_times({key: in_mode(mode, call) for key, call in epochs.items()}, device, patience=8)
-            shares = (f"{times[key] / times['update']:.2f}" for key in ("forward", "members"))
-            callback = (against(epoch["callback"] / epoch[way], 1.05, at_least=False) for way in ("alone", "logs"))
-            print_row(name, mode, *shares, *callback)
+        epoch = best_times({way: in_mode(update.mode, call) for way, call in epochs.items()}, device, patience=4)
+        callback = (f"{epoch['callback'] / epoch[way]:.2f}" for way in ("alone", "logs"))
+        print_row(name, f"{times['forward'] / times['update']:.2f}", *callback)
 
 
 def growth(device):
     print_header(
-        "At ten times the size", "Mode", "Time, 10x samples", "Time, 10x grid", "Extra MB", "State kB, 1 and 10 updates"
+        "At ten times the size", "Time, 10x samples", "Time, 10x grid", "Extra MB", "State kB, 1 and 10 updates"
     )
     for name, build, make, (samples, leads, _, height, width) in [
-        ("Sea-ice preset", stf.presets.sea_ice, fields.ice, (2, 7, 1, 432, 432)),
-        ("Nowcast preset", stf.presets.nowcast, fields.rain, (1, 12, 1, 384, 384)),
-        ("RainNet preset", stf.presets.rainnet, fields.rain, (1, 6, 1, 624, 999)),
+        ("Sea-ice preset", stf.presets.sea_ice, fields.arctic, comparisons.ARCTIC),
+        ("Nowcast preset", stf.presets.nowcast, fields.rain, comparisons.RADAR),
+        ("RainNet preset", stf.presets.rainnet, fields.rain, comparisons.RAINNET),
     ]:
         shapes = [(samples, leads, 1, height, width), (10 * samples, leads, 1, height, width)]
         shapes.append((samples, leads, 1, round(height * 10**0.5), round(width * 10**0.5)))
         batches = [[x.to(device) for x in make(*shape)] for shape in shapes]
-        for mode in MODES:
-            calls = [in_mode(mode, partial(build().update, *batch)) for batch in batches]
-            usual, *larger = best_times(dict(enumerate(calls)), device).values()
-            memory = ", ".join(f"{extra_bytes(call, device) / 1e6:.0f}" for call in calls)
-            suite, states = build(), []
-            for _ in range(10):
-                in_mode(mode, partial(suite.update, *batches[0]))()
-                states.append(sum(tally.sums.nbytes for tally in suite.tallies.values()) / 1e3)
-            print_row(name, mode, *(f"{x / usual:.1f}" for x in larger), memory, f"{states[0]:.0f}, {states[-1]:.0f}")
+        calls = [warmed(build, *batch) for batch in batches]
+        usual, *larger = best_times(dict(enumerate(calls)), device).values()
+        memory = ", ".join(f"{extra_bytes(call, device) / 1e6:.0f}" for call in calls)
+        suite, states = build(), []
+        for _ in range(10):
+            in_mode(calls[0].mode, partial(suite.update, *batches[0]))()
+            states.append(sum(tally.sums.nbytes for tally in suite.tallies.values()) / 1e3)
+        print_row(name, *(f"{x / usual:.1f}" for x in larger), memory, f"{states[0]:.0f}, {states[-1]:.0f}")
 
 
 def main():

@@ -6,28 +6,33 @@ import os
 import platform
 import time
 import warnings
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from unittest import mock
 
 import torch
 
-MODES = {"compiled": "1", "eager": "0"}
+MODES = {"default": "", "compiled": "1", "eager": "0"}
 
 
-@contextmanager
-def compile_mode(mode):
-    os.environ["STFMETRICS_COMPILE"] = MODES[mode]
-    try:
-        yield
-    finally:
-        del os.environ["STFMETRICS_COMPILE"]
+@dataclass
+class in_mode:
+    """A call under a setting of STFMETRICS_COMPILE, which `best_times` makes before it starts the clock."""
+
+    mode: str
+    call: Callable
+
+    def __call__(self):
+        with mock.patch.dict(os.environ, STFMETRICS_COMPILE=MODES[self.mode]):
+            return self.call()
 
 
-def in_mode(mode, call):
-    def run():
-        with compile_mode(mode):
-            return call()
-
-    return run
+def warmed(build, *batch, **keywords):
+    """An update on default settings, after an earlier run has filled the cache. A GPU has no cache to fill."""
+    earlier = in_mode("compiled", partial(build().update, *batch, **keywords))
+    earlier()
+    return earlier if batch[0].is_cuda else in_mode("default", partial(build().update, *batch, **keywords))
 
 
 def keep_freed_memory():
@@ -39,6 +44,8 @@ def keep_freed_memory():
 
 
 def _seconds(call, repeats, device):
+    if isinstance(call, in_mode):
+        return in_mode(call.mode, partial(_seconds, call.call, repeats, device))()
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
     start = time.perf_counter()

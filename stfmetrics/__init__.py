@@ -22,7 +22,7 @@ from stfmetrics.results.result import Result, load
 from stfmetrics.scoring import score
 from stfmetrics.seaice.checks import SicOnlyMetricMixin
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CRPS",

@@ -41,10 +41,6 @@ class Case:
         return "M" in self.cls.default_layout
 
     @property
-    def waits_for_device(self):
-        return self.cls is stf.seaice.IceEdgeDistance or self.options.get("system") == "largest"
-
-    @property
     def keywords(self):
         constructors = (vars(base).get("__init__") for base in self.cls.__mro__)
         keywords = {name for init in constructors if init for name in inspect.signature(init).parameters}
@@ -70,6 +66,35 @@ VARIANTS = [
     Case(stf.seaice.FractionalSkillScorePerForecastDay, {"neighbourhood_size": [3, 9]}),
     Case(stf.seaice.DistanceAveragedIceEdgeErrorPerForecastDay, {"edge_length": "melsom"}),
 ]
+
+
+def _family(case):
+    module = case.cls.__module__.split(".")
+    if case.is_ensemble:
+        return "ensembles"
+    if module[1] == "metrics":
+        return "events" if module[2] in ("contingency", "fss") else "fields"
+    return module[1]
+
+
+# Metrics that are compiled together, since each build takes seconds.
+FAMILIES = sorted({_family(case) for case in CASES})
+
+
+def family_with_data(family, **options):
+    """A suite, and fields with gaps and with junk on land."""
+    cases = [case for case in CASES + VARIANTS if _family(case) == family]
+    preds, target = cases[0].data()
+    target[..., 3, 30] = target[1, 2, :, 12, 25] = preds[..., coast()] = torch.nan
+    return stf.Suite({str(case): case.build(land_mask=coast(), **options) for case in cases}), preds, target
+
+
+def is_compiled(metric):
+    """Whether all that can be compiled is, for the batches seen."""
+    sweeps = metric.sweeps if isinstance(metric, stf.Suite) else [metric.sweep]
+    plans = [plan for sweep in sweeps for planned in sweep.plans.values() for plan, _ in planned]
+    plans = [plan for plan in plans if all(statistic.compilable for statistic in plan.measurer.statistics)]
+    return bool(plans) and all(plan.compilation.function for plan in plans)
 
 
 def drifting_fields(samples, leads, grid=GRID, members=None, seed=0, channels=1):

@@ -1,11 +1,7 @@
-"""When a statistic compiles, and what an update may allocate."""
+"""When statistics compile, and that compiled code gives what eager code does."""
 
-import logging
 import math
-import os
-import subprocess
-import sys
-from functools import partial
+import time
 from unittest import mock
 
 import pytest
@@ -13,15 +9,12 @@ import torch
 
 import stfmetrics as stf
 from benchmarks import fields
-from benchmarks.timing import extra_bytes
-from stfmetrics.engine import kernel
-from stfmetrics.measure.maps import stored
-from stfmetrics.metrics.errors import Errors
-from tests.catalogue import CASES, assert_same, drifting_fields, scored
+from stfmetrics.engine import builder, compiling, sweep
+from tests.catalogue import FAMILIES, assert_same, coast, drifting_fields, family_with_data, is_compiled, scored
 
 
-def new_metric(measure=lambda frames: frames.error.abs()):
-    """A metric whose statistic this process has never seen."""
+def new_metric(measure=lambda frames: frames.error.abs(), **options):
+    """A metric whose statistic this process has never seen, though the cache may know its code."""
 
     class Total(stf.Statistic):
         def measure(self, frames):
@@ -31,83 +24,158 @@ def new_metric(measure=lambda frames: frames.error.abs()):
         def score(self, sums):
             return sums.total / sums.cells
 
-    return Mean(Total())
+    return Mean(Total(), **options)
 
 
-def times_compiled(metric):
-    return kernel.compilations[metric.sweep.runs[0]]
+@pytest.fixture
+def builds(monkeypatch):
+    spy = mock.Mock(side_effect=compiling.build)
+    monkeypatch.setattr(compiling, "build", spy)
+    return spy
 
 
-def test_by_default_it_compiles_once_enough_work_was_seen(monkeypatch):
-    monkeypatch.delenv("STFMETRICS_COMPILE")
-    monkeypatch.setattr(kernel, "_WORK_BEFORE_COMPILING", 1e-3)
-    preds, target = drifting_fields(4, 2)
-    metric, seen = new_metric(), []
-    for _ in range(40):
-        seen.append(times_compiled(scored(metric, preds, target)))
-    assert seen[:5] == [0] * 5 and seen[-1] == 1
-    assert_same(metric.compute(), stf.MAE()(preds, target))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_metric_compiled_equals_eager(family, compiled, monkeypatch):
+    suite, preds, target = family_with_data(family)
+    for part in (slice(2), slice(2, 3), slice(3, 5)):
+        suite.update(preds[part], target[part])
+    assert is_compiled(suite)
+    monkeypatch.setenv("STFMETRICS_COMPILE", "0")
+    expected = scored(*family_with_data(family)).compute()
+    for key, values in suite.compute().items():
+        assert_same(values, expected[key])
 
 
-def test_other_batch_sizes_and_gaps_reuse_what_was_compiled(monkeypatch):
+@pytest.mark.xdist_group("one kernel")
+class TestOneKernel:
+    def test_by_default_it_is_built_in_the_background_and_is_there_for_the_next_run(self, monkeypatch, builds):
+        monkeypatch.delenv("STFMETRICS_COMPILE")
+        monkeypatch.setattr(compiling, "_WORK_BEFORE_BUILDING", 2e-3)
+        # Code that no cache can have.
+        nonce = time.time()
+        preds, target = drifting_fields(4, 2)
+        metric = scored(new_metric(lambda frames: frames.error.abs().clamp(max=nonce)), preds, target)
+        assert not builds.called
+        for updates in range(3000):  # noqa: B007
+            if is_compiled(scored(metric, preds, target)):
+                break
+            time.sleep(0.1 * builds.called)
+        assert 10 < updates < 2999 and builds.call_count == 1
+        again = scored(new_metric(lambda frames: frames.error.abs().clamp(max=nonce)), preds, target)
+        assert is_compiled(again) and builds.call_count == 1
+        for one in (metric, again):
+            assert_same(one.compute(), (preds - target).abs().mean((0, 2, 3, 4)))
+
+    def test_a_first_batch_scored_against_itself_does_not_fool_the_trace(self, compiled):
+        preds, target = drifting_fields(2, 2)
+        metric = new_metric()
+        assert not metric(target, target).any()
+        assert_same(metric(preds, target), (preds - target).abs().mean((0, 2, 3, 4)))
+
+    def test_any_grad_mode_layout_and_batch_size(self, compiled):
+        preds, target = drifting_fields(7, 2)
+        metric = new_metric(layout="BTHW")
+        modes = [torch.inference_mode, torch.enable_grad, torch.no_grad, torch.enable_grad, torch.inference_mode]
+        for mode, part in zip(modes, [slice(2), slice(2, 4), slice(4, 5), slice(5, 6), slice(6, 7)], strict=True):
+            with mode():
+                metric.update(preds[part, :, 0].clone().requires_grad_(part.start == 5), target[part, :, 0])
+        assert is_compiled(metric)
+        assert_same(metric.compute(), (preds - target).abs().mean((0, 2, 3, 4)))
+
+    def test_the_shortcut_follows_resets_copies_and_merges(self, compiled):
+        target, metric = drifting_fields(2, 2)[1], new_metric()
+        for _ in range(3):
+            metric.update(target + 1, target)
+        copy, before = metric.clone(), metric.result()
+        metric.reset()
+        for _ in range(3):
+            metric.update(target + 2, target)
+            copy.update(target + 5, target)
+        metric.merge_state(copy)
+        metric.update(target + 6, target)
+        assert metric.sweep.shortcuts
+        assert_same([before.overall, copy.overall(), metric.overall()], [1, 3, (3 * 2 + 3 + 3 * 5 + 6) / 10])
+
+    def test_deterministic_runs_ignore_the_cache_and_the_clock(self, compiled, monkeypatch, request):
+        batch = drifting_fields(2, 2)
+        assert is_compiled(scored(new_metric(), *batch))
+        monkeypatch.delenv("STFMETRICS_COMPILE")
+        monkeypatch.setattr(compiling, "_WORK_BEFORE_WAITING", 2e-3)
+        request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+        torch.use_deterministic_algorithms(True)
+        first, second = ([is_compiled(scored(one, *batch)) for _ in range(60)] for one in (new_metric(), new_metric()))
+        assert first == second and first[:5] == [False] * 5 and first[-1]
+
+    def test_code_that_disagrees_with_the_eager_function_is_dropped(self, monkeypatch, complaints):
+        monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+        load = builder.load_package
+
+        def blind_to_gaps(path):
+            return lambda inputs: load(path)([values.nan_to_num() for values in inputs[:2]] + inputs[2:])
+
+        monkeypatch.setattr(builder, "load_package", blind_to_gaps)
+        metric = scored(new_metric(), *drifting_fields(2, 2))
+        assert not is_compiled(metric)
+        assert ["disagrees" in line for line in complaints()] == [True]
+        assert_same(metric.compute(), torch.sub(*drifting_fields(2, 2)).abs().mean((0, 2, 3, 4)))
+
+    def test_a_private_name_that_torch_has_dropped(self, monkeypatch, complaints):
+        monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+        monkeypatch.delattr(torch._C, "_aoti")
+        preds, target = drifting_fields(2, 2)
+        assert_same(new_metric()(preds, target), (preds - target).abs().mean((0, 2, 3, 4)))
+        assert len(complaints()) == 1
+
+
+def job_of(metric, *batch, **keywords):
+    jobs = []
+
+    def note(job):
+        jobs.append(job)
+        raise LookupError("only noting the job")
+
+    with mock.patch.object(compiling, "package_path", side_effect=note), mock.patch.dict(sweep._plans, clear=True):
+        metric.update(*batch, **keywords)
+    return jobs
+
+
+def test_other_masks_thresholds_and_batch_sizes_need_no_new_build(monkeypatch):
     monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    preds, target = drifting_fields(12, 2)
-    target[0, 0, 0, 0, 0] = math.nan
-    metric = new_metric()
-    for part in (slice(4), slice(4, 11), slice(11, 12)):
-        metric.update(preds[part], target[part])
-    assert times_compiled(metric) == 1
-    assert_same(metric.compute(), (preds - target).abs().double().nanmean((0, 2, 3, 4)))
+
+    def job(samples, land=None, thresholds=(0.3, 0.6), windows=5):
+        suite = stf.presets.nowcast(land_mask=coast() if land is None else land, thresholds=thresholds, windows=windows)
+        return job_of(suite, *drifting_fields(samples, 2))
+
+    assert len(job(4)) == 1
+    assert job(3) == job(1, land=~coast()) == job(9, thresholds=(-1, 7)) != job(3, windows=7)
 
 
-def test_a_first_batch_scored_against_itself_does_not_fool_the_trace(monkeypatch):
+def test_a_statistic_whose_code_changed_gets_other_code(monkeypatch):
     monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    preds, target = drifting_fields(2, 2)
-    metric = new_metric()
-    assert not metric(target, target).any()
-    assert_same(metric(preds, target), (preds - target).abs().mean((0, 2, 3, 4)))
-
-
-def test_many_grids_do_not_compile_without_end(monkeypatch):
-    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    monkeypatch.setattr(kernel, "_MOST_COMPILATIONS", 2)
-    metric = new_metric()
-    for size in range(4, 10):
-        metric.update(*drifting_fields(1, 2, (size, size)))
-    assert times_compiled(metric) == 2
-
-
-def test_a_statistic_that_reads_values_on_the_host_stays_eager(monkeypatch, caplog):
-    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    metric = new_metric(lambda frames: frames.preds * 0 + frames.preds.max().item())
-    with caplog.at_level(logging.WARNING, "stfmetrics"):
-        assert [metric(*[torch.full((1, 1, 1, 2, 2), value)] * 2).item() for value in (1.0, 2.0)] == [1, 2]
-    assert len(caplog.records) == 1
-
-
-def test_a_statistic_that_fails_to_compile_leaves_the_others_compiled(monkeypatch):
-    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    # The compiler refuses to write through a strided view.
-    failing, sound = (
-        new_metric(lambda frames: stored(frames.error.flatten()).view_as(frames.error).abs_()),
-        new_metric(),
+    first, same, changed = (
+        job_of(new_metric(lambda frames, power=power: frames.error**power), *drifting_fields(2, 2))
+        for power in (2, 2, 4)
     )
-    for metric in (failing, sound):
-        metric.update(*drifting_fields(1, 2))
-    assert (times_compiled(failing), times_compiled(sound)) == (0, 1)
+    assert first == same != changed
 
 
-def test_with_no_compiler_it_stays_eager_and_logs_one_line(tmp_path):
-    code = "import torch, stfmetrics as s; x = torch.ones(2, 1, 1, 4, 4)\n"
-    code += "print(s.MAE()(x, 3 * x).item(), s.CSI(thresholds=0)(x, x).item())"
-    variables = os.environ | {
-        "CXX": str(tmp_path / "none"),
-        "STFMETRICS_COMPILE": "1",
-        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path),
-    }
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=variables, check=True)
-    assert run.stdout.split() == ["2.0", "1.0"]
-    assert len(run.stderr.splitlines()) == 1 and "stays eager" in run.stderr
+@pytest.mark.parametrize(
+    "read", [lambda x: x.max().item(), lambda x: x.numpy().max(), lambda x: max(x.flatten().tolist())]
+)
+def test_a_statistic_that_reads_values_on_the_host_stays_eager(read, monkeypatch, complaints):
+    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+    metric = new_metric(lambda frames: frames.preds * 0 + read(frames.preds))
+    assert [metric(*[torch.full((1, 1, 1, 2, 2), value)] * 2).item() for value in (1.0, 2.0)] == [1, 2]
+    assert ["compilable = False" in line for line in complaints()] == [True]
+
+
+def test_a_statistics_parameters_are_read_anew_and_keep_no_graph(compiled):
+    gain, target = torch.nn.Parameter(torch.ones(())), drifting_fields(2, 2)[1]
+    metric = new_metric(lambda frames: 2 * gain * frames.error, per_lead=False)
+    assert_same(metric(target + 1, target), 2)
+    gain.data.fill_(3)
+    assert_same(scored(metric, target + 1, target).compute(), 4)
+    assert is_compiled(metric) and not metric.compute().requires_grad
 
 
 def test_update_inside_a_function_that_the_user_compiled():
@@ -123,66 +191,40 @@ def test_an_unknown_mode(monkeypatch):
         stf.MSE().update(*drifting_fields(1, 1))
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if "Nino" not in str(case)], ids=str)
-@pytest.mark.parametrize("shape", [(1, 3, 1, 721, 1440), (2, 6, 1, 384, 384)], ids=str)
-def test_extra_memory_stays_within_64_megabytes(case, shape, monkeypatch):
-    # As with many threads, where only the memory bounds a tile.
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 256)
-    preds, target = fields.images(*shape, members=3 if case.is_ensemble else None)
-    target[..., 0, 0] = math.nan
-    assert extra_bytes(partial(case.build().update, preds, target), preds.device) <= 64e6
-
-
-@pytest.mark.parametrize(
-    "metric",
-    [
-        stf.FSS(thresholds=torch.linspace(0, 1, 8), windows=range(1, 200, 12)),
-        stf.CSI(thresholds=torch.linspace(0, 1, 200)),
-        stf.presets.sea_ice(regions=fields.sectors(30, 384, 384)),
-    ],
-    ids=["fss", "csi", "regions"],
-)
-def test_extra_memory_does_not_grow_with_the_options(metric):
-    preds, target = fields.images(1, 4, 1, 384, 384)
-    metric.update(preds, target)
-    assert extra_bytes(partial(metric.update, preds, target), preds.device) <= 64e6
-
-
-@pytest.mark.parametrize("thresholds", [2, 40])
-def test_compiled_memory_stays_within_64_megabytes(thresholds, monkeypatch):
-    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 256)
-    batch = fields.images(1, 24, 1, 500, 500)
-    metric = scored(stf.FSS(thresholds=torch.linspace(0.3, 0.6, thresholds), windows=5), *batch)
-    assert extra_bytes(partial(metric.update, *batch), batch[0].device) <= 64e6
-    assert times_compiled(metric) == (thresholds == 2)
-
-
-def test_an_accelerator_gets_larger_tiles_than_a_cpu(monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    batch = torch.zeros(1).expand(64, 12, 1, 384, 384)
-    with mock.patch.object(Errors, "measure", autospec=True, side_effect=Errors.measure) as measure:
-        stf.MSE().update(*[torch.empty(batch.shape, device="meta")] * 2)
-        on_accelerator = measure.call_args.args[1].count
-        stf.MSE().update(batch, batch)
-    assert on_accelerator >= 20 * measure.call_args.args[1].count
-
-
-def test_bytes_keep_their_ties_when_compiled(monkeypatch):
-    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+def test_bytes_keep_their_ties_when_compiled(compiled):
     values = torch.arange(256, dtype=torch.uint8).view(1, 1, 1, 16, 16)
     for scaled, threshold in ((values, 219), ((values / 255).half(), 219 / 255)):
         assert stf.POD(thresholds=threshold)(scaled, torch.full_like(scaled, 255)) == (255 - 219) / 256
 
 
-@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
-def test_regions_cut_into_strips_equal_separate_runs(mode, monkeypatch):
-    preds, target = drifting_fields(2, 2, (20, 144))
-    regions = fields.sectors(3, 20, 144)
-    builds = {"mae": stf.MAE, "centroid": stf.CentroidError}
-    expected = {key: [build(mask=one)(preds, target) for one in regions.values()] for key, build in builds.items()}
-    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
-    suite = stf.Suite({key: build(regions=regions) for key, build in builds.items()})
+def test_regions_groups_and_replicates_equal_separate_runs(each_mode, monkeypatch):
+    preds, target = drifting_fields(4, 2, (20, 144))
+    target[..., 3, 5] = math.nan
+    regions, builds = fields.sectors(3, 20, 144), {"mae": stf.MAE, "centroid": stf.CentroidError}
+    suite = stf.Suite({key: build(regions=regions, groups=2, bootstrap=5) for key, build in builds.items()})
     assert suite["mae"].setup.cells.regions.pieces.shape[1] < 144
-    for key, values in suite(preds, target).items():
-        assert_same(values, torch.stack(expected[key], -1))
+    found = suite(preds, target, group=[1, 0, 1, 1], sample_id=range(4), sample_weight=[1, 1, 1, 0])
+    monkeypatch.setenv("STFMETRICS_COMPILE", "0")
+    for key, build in builds.items():
+        expected = [build(mask=one)(preds[::2], target[::2]) for one in regions.values()]
+        assert_same(found[key][:, 1], torch.stack(expected, -1))
+
+
+def test_the_path_of_an_accelerator_compiles_in_this_process(compiled, monkeypatch, builds):
+    monkeypatch.setattr("stfmetrics.engine.inputs.Batch.on_cpu", False)
+    preds, target = drifting_fields(7, 2)
+    metric = new_metric(lambda frames: frames.error.abs() * torch.tensor(2.0))
+    for mode, part in [
+        (torch.inference_mode, slice(4)),
+        (torch.enable_grad, slice(4, 5)),
+        (torch.no_grad, slice(5, 7)),
+    ]:
+        with mode():
+            metric.update(preds[part], target[part])
+    assert is_compiled(metric) and not builds.called
+    assert_same(metric.compute(), 2 * (preds - target).abs().mean((0, 2, 3, 4)))
+
+
+def test_the_total_of_a_map_of_another_size_is_refused():
+    with pytest.raises(ValueError, match=r"\(N, 24, 48\).*6, 12"):
+        new_metric(lambda frames: frames.error[:, ::4, ::4]).update(*drifting_fields(1, 1))

@@ -24,6 +24,7 @@ def test_importing_loads_nothing_heavy():
 
 def test_a_suite_computes_each_statistic_once():
     suite = stf.Suite({"rmse": stf.RMSE(), "mae": stf.MAE(), "mse": stf.MSE(per_lead=False)}, prefix="val/")
+    # The first batch of a kind is traced as well.
     suite.clone().update(*drifting_fields(2, 2))
     with mock.patch.object(Errors, "measure", autospec=True, side_effect=Errors.measure) as measure:
         suite.update(*drifting_fields(2, 2))

@@ -1,45 +1,56 @@
 """The same scores on a GPU. `make gpu` runs these, and the benchmark."""
 
-import math
-
 import pytest
 import torch
 
 import stfmetrics as stf
-from stfmetrics.engine import kernel
-from tests.catalogue import CASES, VARIANTS, assert_same, assert_same_scores, coast, drifting_fields, halves, scored
+from tests.catalogue import (
+    FAMILIES,
+    assert_same,
+    assert_same_scores,
+    coast,
+    drifting_fields,
+    family_with_data,
+    halves,
+    is_compiled,
+    scored,
+)
 from tests.ranks import on_ranks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
-every_case = pytest.mark.parametrize("case", CASES + VARIANTS, ids=str)
+WAITING = ["IceEdgeDistance", "CMD-system"]
 
 
-def with_gaps(case):
-    preds, target = case.data()
-    target[..., 3, 30] = target[1, 2, :, 12, 25] = preds[..., coast()] = math.nan
-    return preds, target
-
-
-@every_case
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
-def test_equals_the_cpu_under_autocast_and_tf32_and_never_waits(case, mode, monkeypatch):
-    preds, target = with_gaps(case)
-    expected = scored(case.build(land_mask=coast()), preds, target)
+def test_equals_the_cpu_under_autocast_and_tf32_and_never_waits(family, mode, monkeypatch):
+    suite, preds, target = family_with_data(family)
+    for key in set(WAITING) & set(suite.members):
+        del suite[key]
+    expected = scored(suite.clone(), preds, target).compute()
     monkeypatch.setenv("STFMETRICS_COMPILE", mode)
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    metric, preds, target = case.build(land_mask=coast()), preds.cuda(), target.cuda()
+    preds, target = preds.cuda(), target.cuda()
     with torch.autocast("cuda"):
-        metric.update(preds[:2], target[:2])
-        torch.cuda.set_sync_debug_mode("default" if case.waits_for_device else "error")
+        suite.update(preds[:2], target[:2])
+        torch.cuda.set_sync_debug_mode("error")
         try:
-            metric.update(preds[2:4], target[2:4])
-            metric(preds[4:], target[4:])
+            suite.update(preds[2:4], target[2:4])
+            suite(preds[4:], target[4:])
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert mode == "0" or kernel.compilations[metric.sweep.runs[0]]
-    assert all(state.is_cuda for state in metric.metric_state.values())
-    assert metric.compute().is_cuda
-    assert_same_scores(metric, expected)
+    assert is_compiled(suite) == (mode == "1")
+    assert all(state.is_cuda for member in suite.members.values() for state in member.metric_state.values())
+    for key, values in suite.compute().items():
+        assert values.is_cuda
+        assert_same(values, expected[key])
+
+
+def test_the_scores_that_wait_equal_the_cpu():
+    pytest.importorskip("kornia")
+    preds, target = drifting_fields(2, 2)
+    for build in (stf.seaice.IceEdgeDistance, lambda: stf.rainnet.CMD(system="largest", heavy_threshold=0.7)):
+        assert_same_scores(scored(build(), preds.cuda(), target.cuda()), scored(build(), preds, target))
 
 
 @pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])

@@ -113,3 +113,27 @@ def test_the_member_count_may_not_change(cls):
 def test_an_ensemble_score_needs_a_member_axis():
     with pytest.raises(ValueError, match="needs an M axis"):
         stf.CRPS(layout="BTCHW")
+
+
+@pytest.mark.parametrize("fair", [False, True])
+def test_each_sample_is_scored_with_its_own_count_of_members(fair):
+    members, target = drifting_fields(4, 2, members=5)
+    present = torch.tensor([[1, 1, 1, 1, 1], [0, 1, 0, 1, 0], [1, 0, 1, 1, 0], [0, 0, 0, 0, 0]]).bool()
+    for build in (lambda: stf.CRPS(fair=fair), lambda: stf.BrierScore(thresholds=0.5, fair=fair)):
+        alone = [build()(members[n, present[n]][None], target[n][None]) for n in range(3)]
+        found = build()(members, target, member_mask=present, sample_weight=[1, 1, 1, 0])
+        assert_same(found, torch.stack(alone).mean(0))
+
+
+@pytest.mark.parametrize(
+    ("metric", "mask", "cause"),
+    [
+        (stf.CRPS(), [[1, 1, 1], [0, 0, 0]], "fewer than the 1"),
+        (stf.CRPS(fair=True), [[1, 1, 1], [0, 1, 0]], "fewer than the 2"),
+        (stf.CRPS(), [1, 1, 1], r"shape \(2, 3\)"),
+        (stf.CRPS(), [[1, 1, 1], [1, 0.5, 1]], "True and False"),
+    ],
+)
+def test_bad_member_masks(metric, mask, cause):
+    with pytest.raises(ValueError, match=cause):
+        metric.update(*drifting_fields(2, 2, members=3), member_mask=mask)

@@ -67,8 +67,7 @@ def test_sevir_matches_earthformer_however_the_bytes_are_scaled(scaling):
     assert_sevir(reference.vil_formula(), FORMULA_VALUES, scaling)
 
 
-def test_sevir_compiled(monkeypatch):
-    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+def test_sevir_compiled(compiled):
     assert_sevir(reference.vil_formula(), FORMULA_VALUES, "k * (1 / 255)")
 
 
@@ -190,3 +189,29 @@ def test_fss_with_large_full_windows(window):
     f, o = (torch.nn.functional.avg_pool2d(x[None], window, 1) for x in (preds, target))
     metric = stf.FSS(thresholds=0.5, windows=window, padding="valid", layout="HW")
     assert_matches(1 - metric(preds.float(), target.float()), (f - o).square().sum() / (f * f + o * o).sum(), 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_undefined_score_is_nan_with_weights_too(seed):
+    generator = torch.Generator().manual_seed(seed)
+    target, chance, by_cell = (10 * torch.rand(8, 1, 1, 32, 32, generator=generator) for _ in range(3))
+    never_rightly_dry = torch.where((target <= 5) | (chance > 3), 9.0, 0.0)
+    for options, keywords in [
+        ({"weights": stf.latitude_weights(torch.linspace(-90, 90, 32))}, {}),
+        ({}, {"sample_weight": by_cell}),
+        ({}, {"sample_weight": by_cell[:, 0, 0, 0, 0]}),
+    ]:
+        assert stf.SEDI(thresholds=5.0, **options)(never_rightly_dry, target, **keywords).isnan()
+        assert stf.POFD(thresholds=5.0, **options)(never_rightly_dry, target, **keywords) == 1
+
+
+def test_a_window_far_larger_than_the_grid_is_refused():
+    ones = torch.ones(1, 1, 1, 8, 8)
+    assert stf.FSS(thresholds=0.5, windows=255)(ones, ones) == 1
+    for metric in (
+        stf.FSS(thresholds=0.5, windows=[3, 10**9]),
+        stf.SSIM(data_range=1.0, window_size=10**9 + 1, padding="zeros"),
+        stf.seaice.FractionalSkillScorePerForecastDay(neighbourhood_size=257),
+    ):
+        with pytest.raises(ValueError, match="far smaller than"):
+            metric.update(ones, ones)

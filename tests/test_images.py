@@ -31,9 +31,7 @@ def assert_video(preds, target, expected, **options):
             assert_matches(overall[key], value, 1e-5 if key == "ssim" else 1e-6)
 
 
-@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
-def test_video_protocols_match_their_codebases(mode, monkeypatch):
-    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
+def test_video_protocols_match_their_codebases(each_mode):
     assert_video(*reference.video_formula(), FORMULA_VALUES)
 
 

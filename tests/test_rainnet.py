@@ -179,3 +179,11 @@ def test_rain_in_the_wrong_unit():
 def test_bad_input(options, rain, cause):
     with pytest.raises(ValueError, match=cause):
         overall(rain, rain, **options)
+
+
+def test_rain_in_si_units_is_not_scored_as_dry():
+    with pytest.raises(ValueError, match="mm/h"):
+        scored(rainnet.MPPE(), 2 * blob() / 3.6e6, blob() / 3.6e6).compute()
+    for metric in (rainnet.MPPE(), rainnet.HRRE()):
+        with pytest.warns(UserWarning, match="in mm/h"):
+            scored(metric, 2 * blob() / 1000, blob() / 1000).compute()

@@ -7,9 +7,11 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.ndimage import distance_transform_edt
 
 import stfmetrics as stf
 from stfmetrics import seaice
+from stfmetrics.measure.nearest import nearest_distances
 from tests import reference
 from tests.catalogue import assert_same, coast, drifting_fields, halves, scored
 from tests.reference import assert_matches
@@ -46,9 +48,7 @@ def test_matches_icenet_mp():
     assert_icenet_mp(*reference.sea_ice_formula(), FORMULA_VALUES)
 
 
-@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
-def test_matches_icenet_mp_on_the_nsidc_record(data, reference_values, mode, monkeypatch):
-    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
+def test_matches_icenet_mp_on_the_nsidc_record(data, reference_values, each_mode):
     assert_icenet_mp(*reference.sea_ice_real(data), reference_values["sea_ice_real"]["icenet-mp"])
 
 
@@ -233,3 +233,19 @@ def test_bad_options(options, cause):
 def test_more_than_one_channel():
     with pytest.raises(ValueError, match="one channel of sea-ice concentration"):
         stf.presets.sea_ice().update(*drifting_fields(1, 1, channels=2))
+
+
+def test_ssim_of_percent_is_refused_unless_max_val_says_so():
+    preds, target = drifting_fields(2, 2)
+    with pytest.raises(ValueError, match="percent"):
+        scored(stf.seaice.SSIMPerForecastDay(), 100 * preds, 100 * target).compute()
+    in_percent = scored(stf.seaice.SSIMPerForecastDay(max_val=100), 100 * preds, 100 * target)
+    assert_same(in_percent.compute(), stf.seaice.SSIMPerForecastDay()(preds, target))
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([0.002, 0.02, 0.5]), st.integers(0, 99))
+def test_nearest_distances_equal_scipys(height, width, share, seed):
+    first, second = np.random.default_rng(seed).random((2, 3, height, width)) < share
+    found = nearest_distances(torch.tensor(first).float(), torch.tensor(second).float())
+    for distances, ours, theirs in zip(found, (first, second), (second, first), strict=True):
+        assert_same(distances, np.array([distance_transform_edt(~x) * x.any() for x in theirs]) * ours)

@@ -104,3 +104,13 @@ def test_bins_are_those_of_a_plain_search(edges, dtype, others):
     )
     expected = torch.bucketize(values, limits, right=True) - (values == limits[-1]).long()
     assert torch.equal(BinFinder(Constant(exact), dtype)(values.view(1, 1, -1)).flatten(), expected)
+
+
+def test_an_ensemble_is_as_sharp_as_its_members_and_compares_with_one_forecast():
+    target = torch.rand(4, 1, 1, 32, 32, generator=torch.Generator().manual_seed(0))
+    members, bins = torch.stack([target.roll(shift, -1) for shift in range(4)], 1), torch.linspace(0, 1, 101)
+    for build in (stf.LogSpectralDistance, lambda **options: stf.Wasserstein(bins=bins, **options)):
+        each, blurred = (scored(build(layout="BMTCHW", members=way), members, target) for way in (None, "mean"))
+        assert each.overall() < 1e-6 and blurred.overall() > 0.1
+        reference = scored(build(), members.mean(1), target).result()
+        assert stf.skill(each.result(), reference) == pytest.approx(1)

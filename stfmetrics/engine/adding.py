@@ -12,6 +12,7 @@ from stfmetrics.engine.inputs import Batch
 from stfmetrics.engine.measuring import Rows
 from stfmetrics.engine.packing import Schema, joined, pack, rebased, rebases
 from stfmetrics.engine.setup import Setup
+from stfmetrics.measure.maps import stored
 from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
 
 
@@ -83,6 +84,7 @@ class Adder:
         self._statistics, self._schemas, self._device = statistics, schemas, batch.device
         self._groups = len(setup.groups) if setup.groups else 1
         self._pools = not setup.per_channel and batch.shape.channels > 1
+        self._has_formulas = any(type(one).per_frame is not Statistic.per_frame for one in statistics)
         self._widths = [sum(schema.widths) for schema in schemas]
         self._peak_counts = [len(schema.peaks) for schema in schemas]
         sample = example[0].expand(1, batch.shape.leads, 1 if self._pools else batch.shape.channels, -1, -1)
@@ -122,28 +124,36 @@ class Adder:
             sums, peaks = sums.where(kept[..., None], 0), [values.where(kept, -math.inf) for values in peaks]
         if peaks:
             sums = self._raise_peaks(sums, peaks[0], tensors)
-        parts = list((sums.sum(2, keepdim=True) if self._pools else sums).split_with_sizes(self._widths, -1))
-        for place, (statistic, schema) in enumerate(zip(self._statistics, self._schemas, strict=True)):
-            if terms := _per_frame(statistic, schema, parts[place], extras):
-                parts[place] = pack(terms.values(), 4)
-            if statistic == COVERAGE and "is_first_member" in extras:
-                is_first = extras["is_first_member"].view(-1, 1, 1, 1)
-                parts[place] = pack(COVERAGE.once(Sums(schema.unpack(parts[place])), is_first).values(), 4)
-            if weight is not None and statistic.weighted:
-                parts[place] = parts[place] * _at_middle(weight, statistic, parts[place])[..., None, None]
-        for places, book in zip(self._books, tensors, strict=False):
-            statistic, terms_, slots = self._statistics[places[0]], joined([parts[n] for n in places]), None
+        sums = sums.sum(2, keepdim=True) if self._pools else sums
+        as_measured = not self._has_formulas and extras.keys() <= {"slot", "draws"}
+        by_book = [sums] if as_measured else self._terms(sums, extras)
+        for places, book, terms in zip(self._books, tensors, by_book, strict=False):
+            statistic, slots = self._statistics[places[0]], None
             if "slot" in extras and book.shape[1] * self._groups > 1:
-                slots = _at_middle(extras["slot"], statistic, terms_) - statistic.span // 2 * self._groups
-            _accumulate(book, terms_, extras.get("draws"), slots)
+                slots = _at_middle(extras["slot"], statistic, terms) - statistic.span // 2 * self._groups
+            _accumulate(book, terms, extras.get("draws"), slots)
+
+    def _terms(self, sums: Tensor, extras: Mapping[str, Tensor]) -> list[Tensor]:
+        """For each tensor of the ledger, each frame's weighted terms."""
+        # Unless the sums are in memory, the compiler works all of them out again for each one that is read.
+        parts = list(stored(sums).split_with_sizes(self._widths, -1))
+        for place, (statistic, schema) in enumerate(zip(self._statistics, self._schemas, strict=True)):
+            terms = _per_frame(statistic, schema, parts[place], extras)
+            if statistic == COVERAGE and "is_first_member" in extras:
+                terms = COVERAGE.once(Sums(schema.unpack(parts[place])), extras["is_first_member"].view(-1, 1, 1, 1))
+            part = pack(terms.values(), 4) if terms else parts[place]
+            if "sample_weight" in extras and statistic.weighted:
+                part = part * _at_middle(extras["sample_weight"], statistic, part)[..., None, None]
+            parts[place] = part
+        return [joined([parts[place] for place in places]) for places in self._books]
 
     def _raise_peaks(self, sums: Tensor, peaks: Tensor, tensors: Sequence[Tensor]) -> Tensor:
         """Take in the frames' peaks. Sums that are taken about a peak follow it, those held and those returned."""
         held = tensors[-1]
         highest = torch.maximum(held, peaks.amax((0, 1, 2) if self._pools else (0, 1)))
         if any(map(rebases, self._statistics)):
-            parts = list(sums.split_with_sizes(self._widths, -1))
-            own, old, new = (values.split_with_sizes(self._peak_counts, -1) for values in (peaks, held, highest))
+            parts = list(stored(sums).split_with_sizes(self._widths, -1))
+            own, old, new = (x.split_with_sizes(self._peak_counts, -1) for x in (stored(peaks), held, highest))
             for places, book in zip(self._books, tensors, strict=False):
                 states = book.split_with_sizes([self.accounts[n].shape[-1] for n in places], -1)
                 for n, state in zip(places, states, strict=True):

@@ -18,8 +18,9 @@ import torch
 from torch import Tensor
 
 Job = Mapping[str, Any]
-"""`stages`: each one's source, and how many inputs it takes after the outputs of the one before. `inputs`: each one's
-shape, strides and dtype, and whether its first axis may have any length. `device`, `on_cpu` and `threads`: where it will run."""
+"""`stages`: each one's source, and how many inputs it takes after the outputs of the one before.
+`inputs`: each one's shape, strides and dtype, and whether its first axis may have any length.
+`device`, `on_cpu` and `threads`: where it will run."""
 Compiled = Callable[[list[Tensor]], Sequence[Tensor]]
 
 _OPTIONS = {
@@ -34,6 +35,8 @@ _CPU_OPTIONS = {
     "cpp.enable_floating_point_contract_flag": "fast",
     # Inductor would take seconds to try each set of vector instructions. The package is tried as a whole instead.
     "cpp.vec_isa_ok": True,
+    # Precompiled headers would take 280 MB, and double the time of the first build.
+    "aot_inductor.precompile_headers": False,
     "aot_inductor.compile_wrapper_opt_level": "O0",
 }
 # These join the many small steps on sums into few launches.

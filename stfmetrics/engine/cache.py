@@ -11,6 +11,8 @@ import subprocess
 import sys
 import threading
 import time
+import zipfile
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -32,6 +34,8 @@ _running: dict[int, tuple[subprocess.Popen[bytes], Path]] = {}
 def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
+    if os.name != "posix":
+        raise OSError("compiling for the CPU needs Linux or macOS")
     folder = Path(os.environ.get("STFMETRICS_CACHE") or user_cache_path("stfmetrics")).expanduser().resolve()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     _require_private(folder)
@@ -66,11 +70,12 @@ def load_cached(path: Path) -> builder.Compiled | None:
     _require_private(path)
     with suppress(OSError):
         path.touch()
-    try:
-        return builder.load_package(path)
-    except RuntimeError:
-        path.unlink(missing_ok=True)
-        return None
+    # The loader checks nothing, and would crash.
+    with suppress(zipfile.BadZipFile, zlib.error, EOFError), zipfile.ZipFile(path) as package:
+        if package.testzip() is None:
+            return builder.load_package(path)
+    path.unlink(missing_ok=True)
+    return None
 
 
 def build(job: Job, path: Path) -> None:
@@ -81,7 +86,7 @@ def build(job: Job, path: Path) -> None:
     if shutil.which(compiler) is None:
         raise FileNotFoundError(f"there is no C++ compiler ({compiler})")
     scratch = path.with_suffix(".build")
-    with _one_build, FileLock(path.with_suffix(".lock"), mode=0o600):
+    with _one_build, FileLock(path.with_suffix(".lock"), _MOST_BUILD_SECONDS, mode=0o600):
         if path.exists():
             return
         shutil.rmtree(scratch, ignore_errors=True)
@@ -98,10 +103,7 @@ def build(job: Job, path: Path) -> None:
 
 def _run_builder(job: Job, scratch: Path) -> None:
     (scratch / "job.json").write_text(json.dumps(job))
-    # Inductor keeps its precompiled headers in the folder for temporary files, and they halve each later build.
-    headers = scratch.with_name("headers")
-    headers.mkdir(0o700, exist_ok=True)
-    variables = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(scratch), "TMPDIR": str(headers)}
+    variables = os.environ | dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], str(scratch))
     variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     command = [sys.executable, "-P", builder.__file__, str(scratch), str(os.getpid())]
     with (scratch / "log").open("wb") as log:
@@ -139,4 +141,10 @@ def _prune(folder: Path) -> None:
                 shutil.rmtree(left) if left.is_dir() else left.unlink()
 
 
-os.register_at_fork(after_in_child=_one_build._at_fork_reinit) if hasattr(os, "register_at_fork") else None  # type: ignore[attr-defined]
+def _forget_parents_build() -> None:
+    global _one_build
+    _one_build = threading.Lock()
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_forget_parents_build)

@@ -28,7 +28,7 @@ _one_at_a_time = threading.Lock()
 
 
 def compile_mode() -> str:
-    """ "0" for never, "1" for at once, "counted" for a fixed point in the run, and "" for as soon as it is free."""
+    """One of "0" for never, "1" for at once, "counted" for a fixed point in the run, and "" for when it is ready."""
     mode = os.environ.get("STFMETRICS_COMPILE", "")
     if mode not in ("", "0", "1"):
         raise ValueError(f"STFMETRICS_COMPILE is {mode!r}. Set it to 1 (at once) or 0 (never), or leave it unset.")
@@ -108,7 +108,9 @@ class Compilation:
             return None
         else:
             self._building.result()
-        return builder.load_package(self._path)
+        if loaded := load_cached(self._path):
+            return loaded
+        raise ChildProcessError("its package is missing or damaged")
 
 
 def _in_background(function: Callable[..., None], *arguments: object) -> Future[None]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -39,6 +39,7 @@ class Measurer:
         self._ordered = any(statistic.reads_history for statistic in statistics)
         self._threads = torch.get_num_threads() if self.on_cpu else 1
         self._share = 1.0
+        _keep_freed_memory()
         given = {name: values.dtype for name, values in batch.inputs.items()}
         exact = all(given[name].itemsize < 4 or given[name] == torch.float32 for name in ("preds", "target"))
         dtype = torch.float32 if exact and setup.denormalize is None else torch.float64
@@ -140,6 +141,12 @@ class Measurer:
         """Whether the handling of gaps can be skipped. Only a CPU can look without waiting."""
         # A moderate sum shows that differences are finite too.
         return self.on_cpu and "member_mask" not in self._names and all(abs(x.sum().item()) < 1e30 for x in tile[:2])
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Until it has once freed a block this large, glibc hands each tile's maps back, and takes fresh pages anew."""
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def slabs(frames: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:

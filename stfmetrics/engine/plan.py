@@ -35,7 +35,7 @@ class Plan:
     """
 
     def __init__(self, setup: Setup, statistics: Sequence[Statistic], batch: Batch, mode: str, period: int) -> None:
-        self.name = ", ".join(type(statistic).__name__ for statistic in statistics if statistic != COVERAGE)
+        self.name = ", ".join(dict.fromkeys(type(one).__name__ for one in statistics if one != COVERAGE))
         self._setup, self.measurer = setup, Measurer(setup, statistics, batch, period)
         measurer, costs, example = self.measurer, self.measurer.costs, self.measurer.example_rows[0]
         self.adder = Adder(setup, statistics, measurer.schemas, batch, example)

@@ -81,7 +81,8 @@ def add_batch(
         return torch.compiler.disable(add_batch)(sweeps, holders, preds, target, keywords)
     mode, form = compile_mode(), None
     if not keywords and type(preds) is type(target) is Tensor and preds.is_contiguous() and target.is_contiguous():
-        form = preds.shape, target.shape, preds.dtype, target.dtype, preds.device, target.device, mode
+        placed = preds.is_cpu and target.is_cpu, mode, torch.get_num_threads()
+        form = preds.shape, target.shape, preds.dtype, target.dtype, placed
         if (shortcut := sweeps[0].shortcuts.get(form)) and _take(shortcut, holders, preds, target):
             return shortcut.device
     known = dict.fromkeys(name for sweep in sweeps for name in sweep.keywords) if keywords else {}

@@ -98,7 +98,7 @@ class Fields:
         """The cells that count. None when all do."""
         if self._form.finite:
             return self._allowed
-        size = self._unmasked_error.abs()
+        size = self._unmasked_error.abs_()
         if self.plain:
             return self.select(size < math.inf if self._allowed is None else (size < math.inf) & self._allowed.chosen)
         finite = torch.lt(size, math.inf, out=size)
@@ -207,7 +207,7 @@ class Fields:
     def _unmasked_preds(self) -> Tensor:
         return self._one_member if self.member_count == 1 else self._one_member + self._mean_offset
 
-    @cached_property
+    @property
     def _unmasked_error(self) -> Tensor:
         error = self._one_member - self.unmasked_target
         return error if self.member_count == 1 else error + self._mean_offset

@@ -137,12 +137,18 @@ class Frames(Fields):
         mass = self.masked(mass) if self.weights is None else self.masked(mass) * self.weights
         if self._regions is not None:
             return self._for_each_frame(self._regions.moments(self._pieces(mass)))
-        rows = torch.arange(self.height, dtype=torch.float64, device=self.device)
-        columns = torch.arange(self.width, dtype=self.dtype, device=self.device) - self.width // 2
-        by_row, about_middle = (self._joinable(values.sum(-1)).double() for values in (mass, mass * columns))
-        total = by_row.sum(-1)
-        terms = total, (by_row * rows).sum(-1), about_middle.sum(-1) + total * (self.width // 2)
-        return self._for_each_frame(torch.stack(terms, -1)[:, None])
+        rows, columns = (torch.arange(size, dtype=torch.float64, device=self.device) for size in mass.shape[1:])
+        by_row = self._joinable(mass.sum(-1)).double()
+        total, middle = by_row.sum(-1), self.width // 2
+        if self.plain:
+            # Along rows too, so that one loop makes both.
+            offsets = torch.arange(-middle, self.width - middle, dtype=self.dtype, device=self.device)
+            across = total * middle + self._joinable((mass * offsets).sum(-1)).sum(-1, dtype=torch.float64)
+        else:
+            # Each margin over its own total, or their rounding would move a centre far from the origin.
+            by_column = mass.sum(-2).double()
+            across = total * (by_column * columns).sum(-1) / by_column.sum(-1).clamp(min=1e-300)
+        return self._for_each_frame(torch.stack([total, (by_row * rows).sum(-1), across], -1)[:, None])
 
     def binned(self, index: Tensor, bins: int, values: Tensor | None = None) -> Tensor:
         """The `total` of `values`, or of ones, in each bin that the int64 map `index` names: (N, region, bins)."""

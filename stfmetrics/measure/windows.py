@@ -69,8 +69,9 @@ class Smoothing:
         if finds_gaps and frames.scored is not None:
             values = frames.scored.marked(values)
         values = stored(_padded(values, margin, margin, less=typical) if margin else values - typical, cheap=True)
-        self._width, flat = values.shape[2], values.flatten(1)[:, None]
-        mean, square = self._smoothed(flat), self._smoothed(flat * flat)
+        self._width, values = values.shape[2], values.flatten(1)[:, None]
+        mean, values = self._smoothed(values), values * values
+        square = self._smoothed(values)
         level = mean + typical
         if finds_gaps:
             self._whole = frames.select(indicator(torch.eq, level, level))
@@ -159,8 +160,9 @@ def window_counts(
     # One map holds both counts, as the high and low halves of its bits.
     whole, bits = (torch.int32, 16) if max(sizes) <= _MOST_NARROW else (torch.int64, 32)
     exact = forecast if bits == 16 else forecast.double()
-    for both in _box_sums(exact.add(observed, alpha=2**bits).to(whole), sizes, padded):
-        yield (both & 2**bits - 1).to(forecast.dtype), (both >> bits).to(forecast.dtype)
+    sums = _box_sums(exact.add(observed, alpha=2**bits).to(whole), sizes, padded)
+    dtype = forecast.dtype
+    return (((both & 2**bits - 1).to(dtype), (both >> bits).to(dtype)) for both in sums)
 
 
 def window_total(frames: Frames, values: Tensor, size: int, padded: bool) -> Tensor:

@@ -45,15 +45,16 @@ class Moments(Statistic, name="moments"):
         for name, field in (("p", "preds"), ("t", "target")):
             high, low = (peak.values.clamp(max=0) for peak in extremes(frames, field))
             peaks |= {f"{name}_high": Peak(high), f"{name}_low": Peak(low)}
-            centred.append(getattr(frames, field).double() - stored(high - low)[:, None, None])
-        p, t = centred
+            origin = stored(high - low)[:, None, None]
+            centred.append(getattr(frames, field).double() - frames.masked(origin))
+        (p, t), total = centred, frames.total_everywhere
         return {
             "count": exact_cells(frames),
-            "p": frames.total(p),
-            "t": frames.total(t),
-            "pp": frames.total(p * p),
-            "tt": frames.total(t * t),
-            "pt": frames.total(p * t),
+            "p": total(p),
+            "t": total(t),
+            "pp": total(p * p),
+            "tt": total(t * t),
+            "pt": total(p * t),
             **peaks,
         }
 

@@ -114,7 +114,7 @@ class Ranks(Statistic, name="ranks"):
             added(indicator(compare, member, frames.target) for member in frames.members())
             for compare in (torch.lt, torch.le)
         )
-        share, bins = (not_above - below + 1).double().reciprocal(), frames.member_count + 1
+        share, bins = 1 / (not_above - below + 1), frames.member_count + 1
         # A share starts to count at its first rank, and stops after its last.
         started, ended = (frames.binned(as_index(rank), bins, share) for rank in (below, not_above))
         return {"ranks": ((started - ended).cumsum(-1) + ended).clamp(min=0)}

@@ -35,6 +35,9 @@ class Similarity(Statistic, name="similarity"):
 
     def measure(self, frames: Frames) -> Measured:
         window = Smoothing(frames, self.window, self.padded)
+        return {"similarity": 4 * window.total(self._quarter_of_ssim(frames, window)), "positions": window.total(None)}
+
+    def _quarter_of_ssim(self, frames: Frames, window: Smoothing) -> Tensor:
         preds, target = pixel_fields(frames, self.pixels)
         p, t = self._typical(frames, "preds"), self._typical(frames, "target")
         # With s = p + t and d = p - t, four filtered maps give what the usual five do, and equal fields give exactly 1.
@@ -44,7 +47,7 @@ class Similarity(Statistic, name="similarity"):
         square_d = mean_d * mean_d
         brightness = 0.5 - square_d / (square_d.addcmul(mean_s, mean_s) + 2 * self.mean_constant)
         structure = 0.5 - variance_d / (variance_s + variance_d + 2 * self.variance_constant)
-        return {"similarity": 4 * window.total(brightness * structure), "positions": window.total(None)}
+        return brightness * structure
 
     def _typical(self, frames: Frames, field: str) -> Tensor:
         """The middle of each frame's values, of which a wild one far from 0 takes no part."""
