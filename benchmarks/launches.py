@@ -36,9 +36,9 @@ def main():
 
 def tiles(metric, preds, target):
     """Into how many pieces the engine would cut the batch for compiled code."""
-    (sweep,) = getattr(metric, "sweeps", None) or [metric.sweep]
-    (batch,) = read_batches(sweep.setup, sweep.keys, preds.to("meta"), target.to("meta"), {})
-    ((plan, _),) = sweep.plans_for(batch, "0")
+    (statistic_set,) = getattr(metric, "statistic_sets", None) or [metric.statistic_set]
+    (batch,) = read_batches(statistic_set.setup, statistic_set.keys, preds.to("meta"), target.to("meta"), {})
+    ((plan, _),) = statistic_set.plans_for(batch, "0")
     samples = plan.measurer.tile_frames(batch, compiled=True) // target.shape[1:3].numel()
     return -(-len(target) // samples)
 

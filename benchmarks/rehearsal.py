@@ -22,7 +22,7 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.hints import DeviceProperties
 from triton.runtime.interpreter import TensorHandle
 
-from stfmetrics.engine import sweep
+from stfmetrics.engine import update
 from stfmetrics.engine.inputs import Batch
 
 GPU = torch.device("cuda", 0)
@@ -217,7 +217,7 @@ def rehearsing(run=True):
     with (
         mock.patch.dict(os.environ, STFMETRICS_COMPILE="1"),
         mock.patch.object(Batch, "on_cpu", False),
-        mock.patch.dict(sweep._plans, clear=True),
+        mock.patch.dict(update._plans, clear=True),
         mock.patch("torch._inductor.compile", compile_graph),
     ):
         yield lowered

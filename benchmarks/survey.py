@@ -48,7 +48,7 @@ def distinct_cases():
     """One metric for each set of statistics, since the others do the same work, and then the presets."""
     by_statistics = {}
     for case in CASES:
-        by_statistics.setdefault(tuple(case.build().sweep.keys), case)
+        by_statistics.setdefault(tuple(case.build().statistic_set.keys), case)
     return [*by_statistics.values(), *(PresetCase(getattr(stf.presets, name)) for name in stf.presets.__all__)]
 
 

@@ -91,8 +91,10 @@ def family_with_data(family, **options):
 
 def is_compiled(metric):
     """Whether all that can be compiled is, for the batches seen."""
-    sweeps = metric.sweeps if isinstance(metric, stf.Suite) else [metric.sweep]
-    plans = [plan for sweep in sweeps for planned in sweep.plans.values() for plan, _ in planned]
+    statistic_sets = metric.statistic_sets if isinstance(metric, stf.Suite) else [metric.statistic_set]
+    plans = [
+        plan for statistic_set in statistic_sets for planned in statistic_set.plans.values() for plan, _ in planned
+    ]
     plans = [plan for plan in plans if all(statistic.compilable for statistic in plan.measurer.statistics)]
     return bool(plans) and all(plan.compilation.function for plan in plans)
 

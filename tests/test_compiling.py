@@ -9,7 +9,7 @@ import torch
 
 import stfmetrics as stf
 from benchmarks import fields
-from stfmetrics.engine import builder, compiling, sweep
+from stfmetrics.engine import builder, compiling, update
 from tests.catalogue import FAMILIES, assert_same, coast, drifting_fields, family_with_data, is_compiled, scored
 
 
@@ -93,7 +93,7 @@ class TestOneKernel:
             copy.update(target + 5, target)
         metric.merge_state(copy)
         metric.update(target + 6, target)
-        assert metric.sweep.shortcuts
+        assert metric.statistic_set.shortcuts
         assert_same([before.overall, copy.overall(), metric.overall()], [1, 3, (3 * 2 + 3 + 3 * 5 + 6) / 10])
 
     def test_deterministic_runs_ignore_the_cache_and_the_clock(self, compiled, monkeypatch, request):
@@ -134,7 +134,7 @@ def job_of(metric, *batch, **keywords):
         jobs.append(job)
         raise LookupError("only noting the job")
 
-    with mock.patch.object(compiling, "package_path", side_effect=note), mock.patch.dict(sweep._plans, clear=True):
+    with mock.patch.object(compiling, "package_path", side_effect=note), mock.patch.dict(update._plans, clear=True):
         metric.update(*batch, **keywords)
     return jobs
 

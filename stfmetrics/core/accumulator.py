@@ -14,7 +14,7 @@ from stfmetrics.core.groups import add_labelled_batch
 from stfmetrics.core.migration import Finder, Saved, by_key
 from stfmetrics.core.settings import require_same
 from stfmetrics.core.state import State, Tallies, Tally, under
-from stfmetrics.engine.sweep import Sweep
+from stfmetrics.engine.update import StatisticSet
 
 # Keywords that only some scores take. A plain collection offers each of its keywords to every member.
 _KEYWORDS_OF_OTHER_SCORES = {"climatology", "target_index"}
@@ -34,12 +34,12 @@ class AccumulatorMixin(Metric):
     regions: Mapping[Any, Any]
     in_suite = False
 
-    def __init__(self, sweep: Sweep, **options: Any) -> None:
+    def __init__(self, statistic_set: StatisticSet, **options: Any) -> None:
         super().__init__(**options)
         # A cached result lets one rank skip a collective that the others enter.
         self.compute_with_cache = False
-        self.sweep = sweep
-        self.tallies = State({key: Tally(statistic) for statistic, key in sweep.keys.items()})
+        self.statistic_set = statistic_set
+        self.tallies = State({key: Tally(statistic) for statistic, key in statistic_set.keys.items()})
         self._unsynced = State()
         self._defaults, self._reductions, self._persistent = {_HELD: []}, {_HELD: None}, {_HELD: False}
 
@@ -69,13 +69,13 @@ class AccumulatorMixin(Metric):
         Some scores take further keywords, such as `climatology`.
         """
         self._require_free("update")
-        self.note_batch(add_labelled_batch([self.sweep], self.tallies, preds, target, keywords))
+        self.note_batch(add_labelled_batch([self.statistic_set], self.tallies, preds, target, keywords))
 
     def forward(self, preds: Any, target: Any, **keywords: Any) -> Tensor:
         """Add a batch as `update` does, and return that batch's own score."""
         self._require_free("call")
         batch = self.tallies.fresh()
-        device = add_labelled_batch([self.sweep], batch, preds, target, keywords)
+        device = add_labelled_batch([self.statistic_set], batch, preds, target, keywords)
         self.tallies = self.plus(batch)
         self.note_batch(device)
         return self.score_step(self.over_ranks(batch, self.settings) if self.dist_sync_on_step else batch)
@@ -121,7 +121,7 @@ class AccumulatorMixin(Metric):
 
     def find_in(self, saved: Saved) -> State:
         """This metric's part of a state that any release saved."""
-        return Finder(saved, self.sweep.setup.describe(), self.regions).state(self.sweep.keys)
+        return Finder(saved, self.statistic_set.setup.describe(), self.regions).state(self.statistic_set.keys)
 
     def over_ranks(self, state: State, settings: Mapping[str, Any]) -> State:
         """`state` summed over this metric's process group. Every rank must call it."""
@@ -218,7 +218,7 @@ class AccumulatorMixin(Metric):
             raise TorchMetricsUserError(f"Cannot {action} a synced metric. Call `unsync()` first.")
 
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
-        foreign = _KEYWORDS_OF_OTHER_SCORES.difference(self.sweep.keywords)
+        foreign = _KEYWORDS_OF_OTHER_SCORES.difference(self.statistic_set.keywords)
         return {name: value for name, value in kwargs.items() if name not in foreign}
 
     def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:

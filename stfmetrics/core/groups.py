@@ -11,26 +11,26 @@ from torch import Tensor
 
 from stfmetrics.core.options import Labels
 from stfmetrics.core.state import State
-from stfmetrics.engine.sweep import Sweep, add_batch
+from stfmetrics.engine.update import StatisticSet, add_batch
 from stfmetrics.measure.arrays import as_tensor, send
 
 
 def add_labelled_batch(
-    sweeps: list[Sweep], state: State, preds: Any, target: Any, keywords: Mapping[str, Any]
+    statistic_sets: list[StatisticSet], state: State, preds: Any, target: Any, keywords: Mapping[str, Any]
 ) -> torch.device | None:
     """`add_batch`, with labels in `group`."""
     if (given := keywords.get("group")) is None:
-        return add_batch(sweeps, state, preds, target, keywords)
+        return add_batch(statistic_sets, state, preds, target, keywords)
     if torch.compiler.is_compiling():
-        return torch.compiler.disable(add_labelled_batch)(sweeps, state, preds, target, keywords)
-    groups = sweeps[0].setup.groups
-    if all(sweep.setup.groups == groups for sweep in sweeps[1:]):
-        return add_batch(sweeps, state, preds, target, {**keywords, "group": positions(given, groups)})
+        return torch.compiler.disable(add_labelled_batch)(statistic_sets, state, preds, target, keywords)
+    groups = statistic_sets[0].setup.groups
+    if all(statistic_set.setup.groups == groups for statistic_set in statistic_sets[1:]):
+        return add_batch(statistic_sets, state, preds, target, {**keywords, "group": positions(given, groups)})
     # Members of a suite with different `groups` take the batch in turn, and the state takes all of it or none.
-    batch, known = state.fresh(), {name for sweep in sweeps for name in sweep.keywords}
-    for sweep in sweeps:
-        own = {name: value for name, value in keywords.items() if name in sweep.keywords or name not in known}
-        add_labelled_batch([sweep], batch, preds, target, own)
+    batch, known = state.fresh(), {name for statistic_set in statistic_sets for name in statistic_set.keywords}
+    for statistic_set in statistic_sets:
+        own = {name: value for name, value in keywords.items() if name in statistic_set.keywords or name not in known}
+        add_labelled_batch([statistic_set], batch, preds, target, own)
     state.add(batch)
     return batch.device
 

@@ -19,7 +19,7 @@ from stfmetrics.core.settings import as_json, keyword_defaults, positional_names
 from stfmetrics.core.state import AXES, Tallies, check_size
 from stfmetrics.engine.layout import Layout
 from stfmetrics.engine.setup import Setup, parse_scaling
-from stfmetrics.engine.sweep import Sweep
+from stfmetrics.engine.update import StatisticSet
 from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         described = setup.describe()
         keys = {statistic: key_of(statistic, described) for statistic in (COVERAGE, *statistics)}
         require_distinct(keys.items())
-        super().__init__(Sweep(setup, keys), **options)
+        super().__init__(StatisticSet(setup, keys), **options)
         #: Where each region, in the order given, lies in the state.
         self.region_order = [described["regions"].index(name) for name in self.regions]
         self.setup = setup
@@ -190,7 +190,9 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
                 "metric": type(self).__name__,
                 **{name: value for name, value in own.items() if name not in common and name not in self.refuses},
                 **self.setup.describe(),
-                "statistics": sorted(key_of(statistic) for statistic in self.sweep.keys if statistic != COVERAGE),
+                "statistics": sorted(
+                    key_of(statistic) for statistic in self.statistic_set.keys if statistic != COVERAGE
+                ),
             }
         )
 
@@ -234,11 +236,11 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         return values if self.device.type == "mps" else values.to(self.device)
 
     def _is_empty(self, tallies: Tallies) -> bool:
-        return tallies[self.sweep.keys[COVERAGE]].sums is None
+        return tallies[self.statistic_set.keys[COVERAGE]].sums is None
 
     def _sums(self, tallies: Tallies, replicates: bool = False) -> Sums:
         siblings: dict[Statistic, Sums] = {}
-        for statistic, key in self.sweep.keys.items():
+        for statistic, key in self.statistic_set.keys.items():
             tally = tallies[key]
             assert tally.sums is not None
             fields = tally.schema.unpack(tally.sums if replicates else tally.sums[:1])
@@ -298,7 +300,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         if self._is_empty(tallies):
             yield "No batch was scored on any rank, so there is no score. Call `update` first."
             return
-        for message, count in tallies[self.sweep.keys[COVERAGE]].faults.items():
+        for message, count in tallies[self.statistic_set.keys[COVERAGE]].faults.items():
             if count:
                 raise ValueError(f"{message} An earlier update had {int(count)} bad values.")
         sums = self._sums(tallies)

@@ -15,7 +15,7 @@ from stfmetrics.core.migration import by_key
 from stfmetrics.core.settings import require_same
 from stfmetrics.core.state import State
 from stfmetrics.engine.setup import Setup
-from stfmetrics.engine.sweep import Sweep
+from stfmetrics.engine.update import StatisticSet
 from stfmetrics.measure.statistic import Statistic
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Suite(MetricCollection):
         self.preset = dict(preset or {})
         #: The tallies that the members share, or None once a plain collection has taken the members.
         self._shared: State | None = State()
-        self.sweeps: list[Sweep] = []
+        self.statistic_sets: list[StatisticSet] = []
         super().__init__(metrics, *more, prefix=prefix, postfix=postfix, compute_groups=False)
 
     def add_metrics(self, metrics: Any, *more: Metric) -> None:
@@ -66,7 +66,7 @@ class Suite(MetricCollection):
             for option in _SYNC_OPTIONS:
                 if getattr(metric, option) != getattr(everyone[0][1], option):
                     raise ValueError(f"Members of a Suite sync together, so give them all the same `{option}`.")
-        require_distinct(pair for _, metric in everyone for pair in metric.sweep.keys.items())
+        require_distinct(pair for _, metric in everyone for pair in metric.statistic_set.keys.items())
         for key, metric in named:
             is_taken = metric.in_suite or any(metric is member for member in self._modules.values())
             super().__setitem__(key, metric.clone() if is_taken else metric)
@@ -75,8 +75,8 @@ class Suite(MetricCollection):
     def _share_statistics(self) -> None:
         keys: dict[Setup, dict[Statistic, str]] = {}
         for member in self._modules.values():
-            keys.setdefault(member.setup, {}).update(member.sweep.keys)
-        self.sweeps = [Sweep(setup, found) for setup, found in keys.items()]
+            keys.setdefault(member.setup, {}).update(member.statistic_set.keys)
+        self.statistic_sets = [StatisticSet(setup, found) for setup, found in keys.items()]
         if self._shared is not None:
             shared = self._shared = State()
             for member in self._modules.values():
@@ -130,7 +130,7 @@ class Suite(MetricCollection):
         if self._shared is None:
             self._add_apart(preds, target, keywords)
             return
-        device = add_labelled_batch(self.sweeps, self._shared, preds, target, keywords)
+        device = add_labelled_batch(self.statistic_sets, self._shared, preds, target, keywords)
         for member in self._modules.values():
             member.note_batch(device)
 
@@ -144,7 +144,7 @@ class Suite(MetricCollection):
     def _add_apart(self, preds: Any, target: Any, keywords: Mapping[str, Any]) -> State:
         """Add a batch by way of a state of its own, and return that."""
         batch = self.tallies.fresh()
-        add_labelled_batch(self.sweeps, batch, preds, target, keywords)
+        add_labelled_batch(self.statistic_sets, batch, preds, target, keywords)
         self._add(batch)
         return batch
 

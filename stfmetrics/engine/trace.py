@@ -41,7 +41,7 @@ class Trace:
     stored_bytes: int = 0
 
 
-class _Recorder(TorchFunctionMode):
+class _Tracer(TorchFunctionMode):
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.trace, self.lines = Trace(), list[str]()
@@ -109,7 +109,7 @@ def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) 
     """The trace of `function(*inputs)`, and its outputs."""
     # Distinct objects, or `update(x, x)` would look like a function of one input.
     inputs = [values.view_as(values) for values in inputs]
-    with _Recorder(inputs) as recorder:
+    with _Tracer(inputs) as recorder:
         outputs = function(*inputs)
     trace, lines = recorder.trace, [*recorder.lines, f"return {recorder.text(tuple(outputs))}"]
     parameters = [*(f"x{n}" for n in range(len(inputs))), *(f"c{n}" for n in range(len(trace.constants)))]

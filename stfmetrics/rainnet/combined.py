@@ -61,7 +61,10 @@ class _CombinedMetric(RainMetric):
 
     def statistics(self) -> list[Statistic]:
         return [
-            statistic for part in self.components.values() for statistic in part.sweep.keys if statistic != COVERAGE
+            statistic
+            for part in self.components.values()
+            for statistic in part.statistic_set.keys
+            if statistic != COVERAGE
         ]
 
     def details(self, sums: Sums) -> Mapping[str, Tensor]:

@@ -29,7 +29,7 @@ def build_result(
 
 
 def extent_of(metric: BaseDailyMetric, state: State) -> Extent | None:
-    tallies = (state[key] for key in metric.sweep.keys.values())
+    tallies = (state[key] for key in metric.statistic_set.keys.values())
     sums = {one.statistic.saved_name: one.schema.unpack(one.sums) for one in tallies if one.sums is not None}
     return Extent.of(sums.pop(COVERAGE.saved_name), sums, metric.region_order) if sums else None
 

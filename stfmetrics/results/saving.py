@@ -46,7 +46,7 @@ def _recipe(metric: BaseDailyMetric) -> dict[str, Any]:
     return {
         "class": _class_name(type(metric)),
         "options": metric.given_options if is_storable(metric.given_options) else None,
-        "tallies": list(metric.sweep.keys.values()),
+        "tallies": list(metric.statistic_set.keys.values()),
     }
 
 

@@ -171,7 +171,7 @@ class Scorer:
 
     @property
     def needs_whole_samples(self) -> bool:
-        statistics = [one for member in self._first.values() for one in member.sweep.keys]
+        statistics = [one for member in self._first.values() for one in member.statistic_set.keys]
         return any(one.span > 1 or one.reads_history for one in statistics)
 
     def update(self, portion: Portion) -> None:
