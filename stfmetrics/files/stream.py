@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -72,6 +72,13 @@ def to_device(values: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
+def _stacked(frames: Sequence[Tensor]) -> Tensor:
+    """A copy by NumPy on the CPU, where torch would start a second team of threads that fights the scoring's."""
+    return (
+        torch.from_numpy(np.stack([one.numpy() for one in frames])) if frames[0].is_cpu else torch.stack(list(frames))
+    )
+
+
 @dataclass(frozen=True)
 class _Table:
     """Distinct frames, and the place among them of each start's own frame, if any, and then of each lead's."""
@@ -88,7 +95,7 @@ class _Table:
         down, across = (int(line[1]) - first if len(line) > 1 else 0 for line in (places[:, 0], places[0]))
         rows, leads = np.arange(len(places))[:, None], np.arange(places.shape[1])
         if min(down, across) < 0 or not np.array_equal(places, first + down * rows + across * leads):
-            return frames[to_device(np.ascontiguousarray(places), frames.device)]
+            return _stacked([frames[place] for place in places.ravel().tolist()]).unflatten(0, places.shape)
         size = frames[0].numel()
         strides = (down * size, across * size, *frames.stride()[1:])
         return frames.as_strided((*places.shape, *frames.shape[1:]), strides, frames.storage_offset() + first * size)
@@ -119,12 +126,12 @@ class _Shelf:
             values, gaps = to_device(read, self._device), np.isnan(read[:, 0])
             room = KEPT_BYTES // read[0].nbytes - len(self._kept)
             for place in np.flatnonzero(self._uses[new] > 0)[: max(room, 0)]:
-                self._kept[int(new[place])] = values[place].clone(), gaps[place].copy()
+                self._kept[int(new[place])] = _stacked([values[place]])[0], gaps[place].copy()
             if len(new) == len(frames):
                 return _Table(values, gaps, places)
             held |= zip(new.tolist(), zip(values, gaps, strict=True), strict=True)
         parts, holes = zip(*(held[frame] for frame in frames.tolist()), strict=True)
-        return _Table(torch.stack(parts), np.stack(holes), places)
+        return _Table(_stacked(parts), np.stack(holes), places)
 
 
 def _filled(table: np.ndarray) -> np.ndarray:
