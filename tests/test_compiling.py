@@ -191,6 +191,14 @@ def test_an_unknown_mode(monkeypatch):
         stf.MSE().update(*drifting_fields(1, 1))
 
 
+def test_a_deep_sorting_network(compiled):
+    members, target = drifting_fields(2, 1, members=17)
+    pairs = (members[:, None] - members[:, :, None]).abs().double().mean()
+    assert_same(
+        stf.CRPS(per_lead=False)(members, target), (members - target[:, None]).abs().double().mean() - pairs / 2
+    )
+
+
 def test_bytes_keep_their_ties_when_compiled(compiled):
     values = torch.arange(256, dtype=torch.uint8).view(1, 1, 1, 16, 16)
     for scaled, threshold in ((values, 219), ((values / 255).half(), 219 / 255)):

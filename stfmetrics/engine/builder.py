@@ -35,9 +35,9 @@ _CPU_OPTIONS = {
     "cpp.enable_floating_point_contract_flag": "fast",
     # Inductor would take seconds to try each set of vector instructions. The package is tried as a whole instead.
     "cpp.vec_isa_ok": True,
+    "aot_inductor.compile_wrapper_opt_level": "O0",
     # Precompiled headers would take 280 MB, and double the time of the first build.
     "aot_inductor.precompile_headers": False,
-    "aot_inductor.compile_wrapper_opt_level": "O0",
 }
 # These join the many small steps on sums into few launches.
 _ACCELERATOR_OPTIONS = {"force_pointwise_cat": True, "aggressive_fusion": True, "score_fusion_memory_threshold": 0}

@@ -38,6 +38,9 @@ def compile_mode() -> str:
 class Compilable(Protocol):
     name: str
 
+    def seconds(self, batch: Batch) -> float:
+        """About how long this batch takes eagerly."""
+
     def job(self, batch: Batch) -> Job:
         """What to compile, traced on this batch."""
 
@@ -59,8 +62,8 @@ class Compilation:
         self._building: Future[None] | None = None
         self._lock = threading.Lock()
 
-    def advance(self, subject: Compilable, batch: Batch, seconds: float) -> None:
-        """Take any step that is due, before a batch that would cost `seconds` eagerly."""
+    def advance(self, subject: Compilable, batch: Batch) -> None:
+        """Take any step that is due before this batch."""
         if self._settled or not self._lock.acquire(blocking=False):
             return
         try:
@@ -69,7 +72,7 @@ class Compilation:
                     for found, expected in subject.trials(batch, function):
                         _require_agreement(found, expected)
                     self.function, self._settled = function, True
-            self._due -= seconds
+            self._due -= subject.seconds(batch)
         finally:
             self._lock.release()
 

@@ -50,6 +50,11 @@ class Measurer:
         #: The fewest frames in a tile.
         self.unit = period or 1
         self._map_bytes = self.unit * batch.shape.height * batch.shape.width * dtype.itemsize
+        self._copied_bytes = self.unit * sum(
+            math.prod(x.shape[3:]) * dtype.itemsize
+            for (name, x), dtype in zip(batch.inputs.items(), self._dtypes, strict=True)
+            if name not in self._common and not (x.dtype == dtype and batch.is_dense(name))
+        )
         self.costs, self.example_rows = self.trace(batch, all(statistic.compilable for statistic in statistics))
 
     def trace(self, batch: Batch, plain: bool = True) -> tuple[Trace, Rows]:
@@ -76,12 +81,7 @@ class Measurer:
 
     def tile_frames(self, batch: Batch, *, compiled: bool, memory: int | None = None) -> int:
         """The most frames in a tile."""
-        copied = self.unit * sum(
-            math.prod(x.shape[3:]) * dtype.itemsize
-            for (name, x), dtype in zip(batch.inputs.items(), self._dtypes, strict=True)
-            if name not in self._common and not (x.dtype == dtype and batch.is_dense(name))
-        )
-        held = copied + (self.costs.stored_bytes if compiled else self.costs.peak_bytes)
+        held = self._copied_bytes + (self.costs.stored_bytes if compiled else self.costs.peak_bytes)
         # The rest is for the sums, and for what the trace cannot see.
         most = 0.7 * (memory or self.memory(batch)) // (held + self._map_bytes)
         if self.on_cpu and held:

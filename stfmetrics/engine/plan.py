@@ -56,7 +56,7 @@ class Plan:
 
     def additions(self, batch: Batch) -> Iterator[Addition]:
         """For a few samples at a time, what adds them. Whatever can refuse a batch does so before the first."""
-        self.compilation.advance(self, batch, self.measurer.seconds(batch))
+        self.compilation.advance(self, batch)
         history = History(batch.shape.leads)
         for index in slabs(batch.shape[:2], self.portion(batch)):
             part = batch.part(index)
@@ -64,6 +64,9 @@ class Plan:
                 yield partial(self._add_compiled, part)
             else:
                 yield partial(self._add, part, self._rows(part, history))
+
+    def seconds(self, batch: Batch) -> float:
+        return self.measurer.seconds(batch)
 
     def portion(self, batch: Batch) -> int:
         """How many of all the samples' leads are measured before they are added, so that wide sums fit in memory."""

@@ -22,7 +22,7 @@ _HARMLESS = re.compile(r"__get__|__len__|size|dim|numel|stride|element_size|is_(
 _UNFUSED = re.compile(r"stored|ops|cumsum|sort|scatter|conv|pool|fft|matmul|mm$|linear|interpolate")
 _REDUCING = re.compile(r"\.(sum|amax|amin|mean)$")
 # The compiler walks each path from a result back to a kept map, so it must keep some of a deep network's.
-_MOST_PATHS = 600
+_MOST_PATHS, _MOST_SORTING_PATHS = 600, 24
 _LITERALS = (int, float, str, type(None), type(...), torch.dtype, torch.device, torch.memory_format)
 
 
@@ -62,13 +62,15 @@ class _Tracer(TorchFunctionMode):
             self.trace.obstacle = f"it calls `{function.__name__}`"
             return result
         words = [*map(self.text, arguments), *(f"{key}={self.text(x)}" for key, x in (keywords or {}).items())]
-        self._count(name, tensors, [x for x in arguments[:1] if isinstance(x, Tensor)])
+        self._count(name, tensors, [x for x in arguments if isinstance(x, Tensor)])
         names = [f"v{len(self.lines)}_{position}" for position in range(len(tensors))]
         self._names |= {id(x): (weakref.ref(x), new) for x, new in zip(tensors, names, strict=True)}
         call = f"{name}({', '.join(words)})"
         paths = sum(self._paths.get(word, 0) for word in re.findall(r"v\d+_\d+", call)) or 1
-        if paths > _MOST_PATHS and isinstance(result, Tensor) and result.is_floating_point() and result._base is None:
-            name, call = "stored", f"stored({call}, False)"
+        most = _MOST_SORTING_PATHS if name.endswith(("clamp_min", "clamp_max")) else _MOST_PATHS
+        if paths > most and isinstance(result, Tensor) and result.is_floating_point() and result._base is None:
+            # A copy, which costs nothing compiled, since the function may go on to write to it.
+            name, call = "stored", f"stored({call}, False).clone()"
         self._paths |= dict.fromkeys(names, 1 if _UNFUSED.search(name) or _REDUCING.search(name) else paths)
         self.lines.append(f"{', '.join(names or '_')}{',' * several} = {call}")
         return result
@@ -100,9 +102,9 @@ class _Tracer(TorchFunctionMode):
                 self._held[storage] = storage.nbytes()
                 trace.peak_bytes = max(trace.peak_bytes, sum(self._held.values()))
             if is_new or name.endswith("_"):
-                trace.written_bytes += max(x.nbytes for x in (values, *sources))
+                trace.written_bytes += max(x.nbytes for x in (values, *sources[:1]))
             if _UNFUSED.search(name):
-                trace.stored_bytes += values.nbytes
+                trace.stored_bytes += values.nbytes + sum(x.nbytes for x in sources[1:])
 
 
 def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> tuple[Trace, Sequence[Tensor]]:

@@ -23,7 +23,7 @@ from stfmetrics.measure.statistic import Peak
 
 T = TypeVar("T")
 
-_MOST_PARTS = 64
+_MOST_PARTS, _FEW_BINS = 64, 36
 
 
 def shared(function: Callable[..., T]) -> Callable[..., T]:
@@ -152,6 +152,10 @@ class Frames(Fields):
 
     def binned(self, index: Tensor, bins: int, values: Tensor | None = None) -> Tensor:
         """The `total` of `values`, or of ones, in each bin that the int64 map `index` names: (N, region, bins)."""
+        if self.plain and bins <= _FEW_BINS and not self._form.period:
+            # Compiled, a sum for each bin beats adding cell by cell.
+            index, terms = stored(index.to(self.dtype)), self.scored_map if values is None else stored(values)
+            return torch.stack([self.total(terms.where(index == number, 0.0)) for number in range(bins)], -1)
         weights = product(self.scored_map if values is None else self.masked(values), self.weights)
         assert weights is not None
         weights, regions = weights.double().expand_as(index), 1
