@@ -29,7 +29,7 @@ import os, sys, time, torch
 from tests.catalogue import drifting_fields, is_compiled
 from tests.test_compiling import new_metric
 from stfmetrics.engine import cache, compiling
-compiling._WORK_BEFORE_BUILDING = 0
+compiling._WORK_BEFORE_BUILD = compiling._WORK_BEFORE_COSTLY_BUILD = 0
 metric, target = new_metric(), drifting_fields(2, 2)[1]
 
 def step():
@@ -97,7 +97,9 @@ def folder(package, tmp_path, monkeypatch):
 def quick_builds(package, monkeypatch):
     """A build copies the package. This lists the builds."""
     built = []
-    monkeypatch.setattr(packages, "_run_builder", lambda _, to: built.append(shutil.copy(package, to / "package.pt2")))
+    monkeypatch.setattr(
+        packages, "_run_builder", lambda _, to, __: built.append(shutil.copy(package, to / "package.pt2"))
+    )
     return built
 
 
@@ -199,12 +201,14 @@ def test_eight_ranks_share_one_build(folder):
 
 def test_a_compiling_process_that_is_killed(folder, monkeypatch, complaints):
     monkeypatch.delenv("STFMETRICS_COMPILE")
-    monkeypatch.setattr(compiling, "_WORK_BEFORE_BUILDING", 0)
-    _, target = drifting_fields(2, 2)
+    monkeypatch.setattr(compiling, "_WORK_BEFORE_BUILD", 0)
+    monkeypatch.setattr(compiling, "_WORK_BEFORE_COSTLY_BUILD", 0)
+    (_, target), threads = drifting_fields(2, 2), torch.get_num_threads()
     metric = scored(new_metric(), target + 2, target)
     wait_until(lambda: processes_in(folder))
     os.kill(processes_in(folder)[0], signal.SIGKILL)
     wait_until(lambda: metric.update(target + 2, target) or complaints())
+    assert torch.get_num_threads() == threads
     assert not is_compiled(metric) and torch.allclose(metric.overall(), torch.tensor(2.0).double())
 
 

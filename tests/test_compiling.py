@@ -50,7 +50,8 @@ def test_every_metric_compiled_equals_eager(family, compiled, monkeypatch):
 class TestOneKernel:
     def test_by_default_it_is_built_in_the_background_and_is_there_for_the_next_run(self, monkeypatch, builds):
         monkeypatch.delenv("STFMETRICS_COMPILE")
-        monkeypatch.setattr(compiling, "_WORK_BEFORE_BUILDING", 2e-3)
+        monkeypatch.setattr(compiling, "uses_every_core", lambda: False)
+        monkeypatch.setattr(compiling, "_WORK_BEFORE_BUILD", 2e-3)
         # Code that no cache can have.
         nonce = time.time()
         preds, target = drifting_fields(4, 2)
@@ -100,7 +101,7 @@ class TestOneKernel:
         batch = drifting_fields(2, 2)
         assert is_compiled(scored(new_metric(), *batch))
         monkeypatch.delenv("STFMETRICS_COMPILE")
-        monkeypatch.setattr(compiling, "_WORK_BEFORE_WAITING", 2e-3)
+        monkeypatch.setattr(compiling, "_WORK_BEFORE_COSTLY_BUILD", 2e-3)
         request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
         torch.use_deterministic_algorithms(True)
         first, second = ([is_compiled(scored(one, *batch)) for _ in range(60)] for one in (new_metric(), new_metric()))

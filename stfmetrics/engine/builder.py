@@ -114,9 +114,9 @@ def _end_with(parent: int, folder: Path) -> None:
 def _build_package(folder: Path, parent: int) -> None:
     """From `job.json` in the folder, make `package.pt2`."""
     threading.Thread(target=_end_with, args=(parent, folder), daemon=True).start()
+    job = json.loads((folder / "job.json").read_text())
     from torch._inductor import aoti_compile_and_package
 
-    job = json.loads((folder / "job.json").read_text())
     torch.set_num_threads(job["threads"])
     with torch.no_grad():
         aoti_compile_and_package(

@@ -13,7 +13,8 @@ import threading
 import time
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def load_cached(path: Path) -> builder.Compiled | None:
     return None
 
 
-def build(job: Job, path: Path) -> None:
+def build(job: Job, path: Path, niceness: int = 0) -> None:
     """Make the package, or wait for the process that is making it."""
     from filelock import FileLock
 
@@ -92,7 +93,7 @@ def build(job: Job, path: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(0o700)
         try:
-            _run_builder(job, scratch)
+            _run_builder(job, scratch, niceness)
             (scratch / "package.pt2").chmod(0o600)
             (scratch / "package.pt2").replace(path)
         finally:
@@ -101,7 +102,7 @@ def build(job: Job, path: Path) -> None:
     _prune(path.parent)
 
 
-def _run_builder(job: Job, scratch: Path) -> None:
+def _run_builder(job: Job, scratch: Path, niceness: int) -> None:
     (scratch / "job.json").write_text(json.dumps(job))
     variables = os.environ | dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], str(scratch))
     variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -111,9 +112,30 @@ def _run_builder(job: Job, scratch: Path) -> None:
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables, cwd=scratch, process_group=0
         )
     _running[os.getpid()] = process, scratch
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PGRP, process.pid, os.nice(0) + niceness)
     if status := process.wait(_MOST_BUILD_SECONDS):
         errors = [line for line in (scratch / "log").read_text(errors="replace").splitlines() if "Error: " in line]
         raise ChildProcessError(errors[-1] if errors else f"the compiling process ended with status {status}")
+
+
+@contextmanager
+def sparing_a_core() -> Iterator[None]:
+    """Work on one thread fewer, if this process has a build running and would leave it no core."""
+    threads = torch.get_num_threads()
+    if os.getpid() not in _running or not uses_every_core():
+        yield
+        return
+    torch.set_num_threads(threads - 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def uses_every_core() -> bool:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return torch.get_num_threads() >= max(cores, 2)
 
 
 @atexit.register

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from functools import cache
 from typing import Protocol
 
@@ -14,14 +13,13 @@ from torch import Tensor
 
 from stfmetrics.engine import builder
 from stfmetrics.engine.builder import Compiled, Job
-from stfmetrics.engine.cache import build, load_cached, package_path
+from stfmetrics.engine.cache import build, load_cached, package_path, uses_every_core
 from stfmetrics.engine.inputs import Batch
 
 logger = logging.getLogger("stfmetrics")
 
-# Seconds of eager work, counted and never timed, before a build in the background and before one that is waited for.
-_WORK_BEFORE_BUILDING = 2.0
-_WORK_BEFORE_WAITING = 10.0
+# Seconds of eager work, counted and never timed. A costly build is waited for, or takes a core from the scoring.
+_WORK_BEFORE_BUILD, _WORK_BEFORE_COSTLY_BUILD = 1.0, 10.0
 _TOLERANCE = 1e-4
 
 _one_at_a_time = threading.Lock()
@@ -56,32 +54,31 @@ class Compilation:
         self.function: Compiled | None = None
         self._packaged = batch.on_cpu
         self._waits = mode != "" or not self._packaged
-        self._due = 0.0 if mode == "1" else _WORK_BEFORE_WAITING if self._waits else _WORK_BEFORE_BUILDING
+        is_costly = self._waits or uses_every_core()
+        self._due = 0.0 if mode == "1" else _WORK_BEFORE_COSTLY_BUILD if is_costly else _WORK_BEFORE_BUILD
         self._settled = mode == "0" or batch.device.type == "meta"
         self._job: Job | None = None
         self._building: Future[None] | None = None
         self._lock = threading.Lock()
+
+    @property
+    def is_building(self) -> bool:
+        return self._building is not None and not self._building.done()
 
     def advance(self, subject: Compilable, batch: Batch) -> None:
         """Take any step that is due before this batch."""
         if self._settled or not self._lock.acquire(blocking=False):
             return
         try:
-            with self.forgiven(subject):
-                if function := self._obtain(subject, batch):
-                    for found, expected in subject.trials(batch, function):
-                        _require_agreement(found, expected)
-                    self.function, self._settled = function, True
+            if function := self._obtain(subject, batch):
+                for found, expected in subject.trials(batch, function):
+                    _require_agreement(found, expected)
+                self.function, self._settled = function, True
             self._due -= subject.seconds(batch)
-        finally:
-            self._lock.release()
-
-    @contextmanager
-    def forgiven(self, subject: Compilable) -> Iterator[None]:
-        try:
-            yield
         except Exception as error:
             self.give_up(subject, error)
+        finally:
+            self._lock.release()
 
     def give_up(self, subject: Compilable, error: Exception) -> None:
         self.function, self._settled = None, True
@@ -105,7 +102,8 @@ class Compilation:
             build(self._job, self._path)
         elif self._building is None:
             if self._due <= 0:
-                self._building = _in_background(build, self._job, self._path)
+                # Threads that wait for each other all stall when one has to share its core, so they come first.
+                self._building = _in_background(build, self._job, self._path, 10 if self._job["threads"] > 1 else 0)
             return None
         elif not self._building.done():
             return None

@@ -23,7 +23,7 @@ Rows = Sequence[Tensor]
 # An update may use this much memory beyond its inputs or, on an accelerator, as much as they take.
 _CPU_MEMORY, _ACCELERATOR_MEMORY = 64 * 10**6, 10**9
 # For each thread: the size of one map in eager code, and of all the maps in eager and in compiled code.
-_MAP_BYTES, _EAGER_BYTES, _COMPILED_BYTES = 1_600_000, 20_000_000, 2_000_000
+_MAP_BYTES, _EAGER_BYTES, _COMPILED_BYTES = 1_600_000, 12_000_000, 2_000_000
 _LONG_ROW = 256
 # The eager seconds that an operation takes: to start, and for each byte.
 _CPU_COST, _ACCELERATOR_COST = (2.5e-6, 1.5e-11), (8e-6, 1e-12)
@@ -87,7 +87,7 @@ class Measurer:
         if self.on_cpu and held:
             maps = self._map_bytes * min(batch.shape.members, 2)
             each = _COMPILED_BYTES // held if compiled else min(_MAP_BYTES / maps, _EAGER_BYTES / held)
-            most = min(most, max(each, compiled) * self._threads)
+            most = min(most, max(each, held <= 2 * _EAGER_BYTES or compiled) * self._threads)
         # Threads share a tile by frames, so each gets as many as the others.
         return self.unit * int(most // self._threads * self._threads or most // 1 or 1)
 
@@ -120,12 +120,13 @@ class Measurer:
         return parts[0] if len(parts) == 1 else [torch.cat(same) for same in zip(*parts, strict=True)]
 
     def _tiles(self, batch: Batch, most: int) -> Iterator[list[Tensor]]:
-        inputs = zip(batch.inputs.items(), self._dtypes, strict=True)
-        ready = all(x.dtype == dtype and batch.is_dense(name) for (name, x), dtype in inputs)
-        if not (ready and batch.shape[1:3] == (1, 1)):
+        if self._copied_bytes or batch.shape[1:3] != (1, 1) or batch.shape.samples <= most:
             return (self.tile(batch, index) for index in slabs(batch.shape[:3], most))
         # One call cuts them all.
-        cut = (itertools.repeat(x) if name in self._common else x.split(most) for name, x in batch.inputs.items())
+        cut = (
+            itertools.repeat(x) if name in self._common else x.split(most)
+            for name, x in zip(self._names, self.tile(batch), strict=True)
+        )
         return map(list, zip(*cut, strict=False))
 
     def _measure(self, tile: Sequence[Tensor], form: FrameFormat, history: History) -> Rows:

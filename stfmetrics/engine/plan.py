@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from stfmetrics.engine.adding import Adder, Ledger
 from stfmetrics.engine.builder import Compiled, Job
+from stfmetrics.engine.cache import sparing_a_core
 from stfmetrics.engine.compiling import Compilation
 from stfmetrics.engine.draws import replicate_weights
 from stfmetrics.engine.inputs import Batch
@@ -98,7 +100,10 @@ class Plan:
     def _rows(self, batch: Batch, history: History) -> Rows:
         function, carried = None if self.adds_compiled else self.compilation.function, dict(vars(history))
         try:
-            return self.measurer.rows(batch, history, function and (lambda tile: function(tile + self.constants[0])))
+            if function:
+                return self.measurer.rows(batch, history, lambda tile: function(tile + self.constants[0]))
+            with sparing_a_core() if self.compilation.is_building else nullcontext():
+                return self.measurer.rows(batch, history)
         except RuntimeError as error:
             self._recover(batch, error, compiled=function is not None)
         vars(history).update(carried)

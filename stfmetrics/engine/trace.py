@@ -67,7 +67,7 @@ class _Tracer(TorchFunctionMode):
         self._names |= {id(x): (weakref.ref(x), new) for x, new in zip(tensors, names, strict=True)}
         call = f"{name}({', '.join(words)})"
         paths = sum(self._paths.get(word, 0) for word in re.findall(r"v\d+_\d+", call)) or 1
-        most = _MOST_SORTING_PATHS if name.endswith(("clamp_min", "clamp_max")) else _MOST_PATHS
+        most = _MOST_SORTING_PATHS if name.endswith(("clamp_min", "minimum")) else _MOST_PATHS
         if paths > most and isinstance(result, Tensor) and result.is_floating_point() and result._base is None:
             # A copy, which costs nothing compiled, since the function may go on to write to it.
             name, call = "stored", f"stored({call}, False).clone()"

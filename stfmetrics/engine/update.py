@@ -100,7 +100,7 @@ def add_batch(
     first = batches[0][1]
     if math.prod(first.shape) == 0:
         return None
-    with torch.no_grad(), _without_autocast(first.device):
+    with torch.set_grad_enabled(False), _without_autocast(first.device):
         work = [
             (batch, *planned) for statistic_set, batch in batches for planned in statistic_set.plans_for(batch, mode)
         ]

@@ -31,12 +31,16 @@ class BinFinder:
 
     def __call__(self, values: Tensor) -> Tensor:
         """How many edges each finite value of an (N, H, W) map has reached."""
-        flat, limits = values.flatten(), self._limits.on(values.device, values.dtype)
-        found = self._first.on(values.device, torch.int64).gather(0, self._slot_of(flat))
+        flat, limits = values.flatten(1), self._limits.on(values.device, values.dtype)
+        found = _looked_up(self._first.on(values.device, torch.int64), self._slot_of(flat))
         for step in self._steps:
-            limit = limits[step - 1 :].gather(0, found)
-            found.add_(as_index(indicator(torch.ge, flat, limit)), alpha=step)
+            found.add_(as_index(indicator(torch.ge, flat, _looked_up(limits[step - 1 :], found))), alpha=step)
         return found.view_as(values)
+
+
+def _looked_up(table: Tensor, index: Tensor) -> Tensor:
+    # With a row of the table for each frame, the threads share the work.
+    return torch.broadcast_tensors(table, index[:, :1])[0].gather(1, index)
 
 
 bin_finder = lru_cache(maxsize=64)(BinFinder)

@@ -95,6 +95,11 @@ class Frames(Fields):
         """The summed weight of the scored cells."""
         return self._for_each_frame(self.of_masks("cells", lambda: self.total(self.scored_map)[: self._distinct]))
 
+    @cached_property
+    def cell_moments(self) -> Tensor:
+        """The `moments` of the scored cells."""
+        return self._for_each_frame(self.of_masks("moments", lambda: self.moments(self.scored_map)[: self._distinct]))
+
     @property
     def grid_cells(self) -> Tensor:
         """How many cells there are, scored or not: (1, region)."""
@@ -156,8 +161,8 @@ class Frames(Fields):
             # Compiled, a sum for each bin beats adding cell by cell.
             index, terms = stored(index.to(self.dtype)), self.scored_map if values is None else stored(values)
             return torch.stack([self.total(terms.where(index == number, 0.0)) for number in range(bins)], -1)
-        weights = product(self.scored_map if values is None else self.masked(values), self.weights)
-        assert weights is not None
+        weights = product(self.masked(values) if values is not None else self.scored and self.scored.ones, self.weights)
+        weights = torch.ones((), dtype=torch.float64, device=self.device) if weights is None else weights
         weights, regions = weights.double().expand_as(index), 1
         if self._regions is not None:
             owners, regions = self._regions.owners.on(self.device, torch.int64), len(self._regions.names)

@@ -126,12 +126,13 @@ def _exchanges(count: int) -> list[tuple[int, int]]:
 
 
 def sorted_maps(maps: Iterable[Tensor]) -> list[Tensor]:
-    """Sort cell by cell across some maps."""
+    """Sort cell by cell across some new maps, which it overwrites."""
     ranked = list(maps)
     # A network of whole-map exchanges is up to six times faster than `sort`, and fuses, but it takes many calls.
     cells = math.prod(ranked[0].shape[1:])
     if cells < 64 or (len(ranked) > 64 and (cells < 2048 or not ranked[0].is_cpu)):
         return list(torch.stack(ranked).sort(0).values)
+    at_least = Tensor.clamp_min if is_traced(ranked[0]) else Tensor.clamp_min_
     for low, high in _exchanges(len(ranked)):
-        ranked[low], ranked[high] = ranked[low].clamp_max(ranked[high]), ranked[high].clamp_min(ranked[low])
+        ranked[low], ranked[high] = ranked[low].minimum(ranked[high]), at_least(ranked[high], ranked[low])
     return ranked

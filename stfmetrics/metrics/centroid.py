@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core.metric import BaseDailyMetric
-from stfmetrics.measure.frames import Frames, shared
+from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.statistic import Measured, Statistic, Sums
 
 _LEAST_MASS = 1e-8
@@ -21,11 +21,6 @@ def centre(moments: Tensor, *fallbacks: Tensor) -> Tensor:
     return position.where(moments[..., :1] > 0, centre(*fallbacks))
 
 
-@shared
-def scored_moments(frames: Frames) -> Tensor:
-    return frames.moments(frames.scored_map)
-
-
 class CentroidDistance(Statistic, name="centroid_distance"):
     """The distance between the two centres of mass, for each frame whose target has mass."""
 
@@ -35,7 +30,7 @@ class CentroidDistance(Statistic, name="centroid_distance"):
         return {
             "preds": frames.moments(frames.preds.relu()),
             "target": frames.moments(frames.target.relu()),
-            "scored": scored_moments(frames),
+            "scored": frames.cell_moments,
         }
 
     def per_frame(self, sums: Sums) -> Mapping[str, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import Axes, BaseDailyMetric
-from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.maps import added, as_index, indicator, sorted_maps
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio, stacked
 from stfmetrics.metrics.errors import Errors
@@ -140,6 +140,7 @@ class RankHistogram(EnsembleMetric):
         return sums.ranks / sums.ranks.sum(-1, keepdim=True)
 
 
+@shared
 def members_in_event(frames: Frames, threshold: float, inclusive: bool) -> Tensor:
     """How many members have the event at each cell."""
     return frames.over_members(frames.event(member, "preds", threshold, inclusive) for member in frames.members())

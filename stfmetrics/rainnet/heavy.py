@@ -10,7 +10,7 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.metrics.centroid import centre, scored_moments
+from stfmetrics.metrics.centroid import centre
 from stfmetrics.rainnet.rain import RainMetric, RainStatistic
 
 # A centre that moves less than this many cells in a step has moved only by rounding.
@@ -46,7 +46,7 @@ def _centre_moments(frames: Frames, threshold: float, largest: bool) -> Mapping[
     return {
         "forecast": frames.moments(forecast * frames.preds),
         "forecast_rain": frames.moments(frames.preds.relu()),
-        "scored": scored_moments(frames),
+        "scored": frames.cell_moments,
         "observed": frames.moments(observed * frames.target),
         "observed_cells": _heavy_cells(frames, threshold)[1],
     }
