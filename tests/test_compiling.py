@@ -97,6 +97,13 @@ class TestOneKernel:
         assert metric.statistic_set.shortcuts
         assert_same([before.overall, copy.overall(), metric.overall()], [1, 3, (3 * 2 + 3 + 3 * 5 + 6) / 10])
 
+    def test_an_ensemble_of_one_member(self, compiled):
+        members, target = drifting_fields(2, 2, members=1)
+        metric = new_metric(layout="BMTCHW", members="each")
+        for _ in range(3):
+            metric.update(members, target)
+        assert_same(metric.compute(), (members[:, 0] - target).abs().mean((0, 2, 3, 4)))
+
     def test_deterministic_runs_ignore_the_cache_and_the_clock(self, compiled, monkeypatch, request):
         batch = drifting_fields(2, 2)
         assert is_compiled(scored(new_metric(), *batch))
@@ -170,13 +177,14 @@ def test_a_statistic_that_reads_values_on_the_host_stays_eager(read, monkeypatch
     assert ["compilable = False" in line for line in complaints()] == [True]
 
 
-def test_a_statistics_parameters_are_read_anew_and_keep_no_graph(compiled):
+def test_a_statistics_parameters_are_read_anew_and_keep_no_graph(monkeypatch):
+    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
     gain, target = torch.nn.Parameter(torch.ones(())), drifting_fields(2, 2)[1]
     metric = new_metric(lambda frames: 2 * gain * frames.error, per_lead=False)
     assert_same(metric(target + 1, target), 2)
-    gain.data.fill_(3)
+    gain.data = torch.tensor(3.0, dtype=torch.float64)
     assert_same(scored(metric, target + 1, target).compute(), 4)
-    assert is_compiled(metric) and not metric.compute().requires_grad
+    assert not is_compiled(metric) and not metric.compute().requires_grad
 
 
 def test_update_inside_a_function_that_the_user_compiled():

@@ -1,5 +1,6 @@
 """Compiled against eager against NumPy, on seeded mixes of options. `make fuzz` runs many more than the default."""
 
+import itertools
 import os
 from functools import partial
 
@@ -63,17 +64,17 @@ def draw_case(mix, rng):
     regions = {f"band {n}": (rows * mix.regions // mix.grid[0] == n) for n in range(mix.regions)}
     options["regions"] = regions or None
     preds[~seen] = rng.choice([0, np.nan, np.inf])
-    # No float16 lies near these, so there are no ties.
-    levels = sorted(rng.choice(np.arange(2, 7, 0.25), mix.thresholds, replace=False) + 2**-12)
-    levels = [float(np.nextafter(np.float16(x), np.float16(9))) - 2**-12 if mix.dtype == "f2" else x for x in levels]
-    limits = [float(np.float16(x)) for x in levels] if mix.dtype == "f2" else levels
+    levels = sorted(rng.choice(np.arange(2, 7, 0.25), mix.thresholds, replace=False))
+    # A value within rounding of a threshold is a tie, which is plain to the oracle only if it is equal.
+    for field, level in itertools.product((preds, target), levels):
+        field[abs(field - level) < 1e-5] = level
     scores = {
         "fss": (
             partial(stf.FSS, thresholds=levels, windows=mix.windows, padding=mix.padding),
-            lambda oracle: [[oracle.fss(level, size, mix.padding) for size in mix.windows] for level in limits],
+            lambda oracle: [[oracle.fss(level, size, mix.padding) for size in mix.windows] for level in levels],
         ),
         "mae": (stf.MAE, Oracle.mae),
-        "csi": (partial(stf.CSI, thresholds=levels), lambda oracle: [oracle.csi(level) for level in limits]),
+        "csi": (partial(stf.CSI, thresholds=levels), lambda oracle: [oracle.csi(level) for level in levels]),
         "ssim": (partial(stf.SSIM, data_range=RANGE, padding=mix.padding), lambda x: x.ssim(RANGE, mix.padding)),
         "correlation": (stf.Correlation, Oracle.correlation),
     }

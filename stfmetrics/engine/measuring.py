@@ -25,6 +25,8 @@ _CPU_MEMORY, _ACCELERATOR_MEMORY = 64 * 10**6, 10**9
 # For each thread: the size of one map in eager code, and of all the maps in eager and in compiled code.
 _MAP_BYTES, _EAGER_BYTES, _COMPILED_BYTES = 1_600_000, 12_000_000, 2_000_000
 _LONG_ROW = 256
+# Compiled code may count a tile's values in 32 bits.
+_MOST_VALUES = 2**30
 # The eager seconds that an operation takes: to start, and for each byte.
 _CPU_COST, _ACCELERATOR_COST = (2.5e-6, 1.5e-11), (8e-6, 1e-12)
 
@@ -64,8 +66,9 @@ class Measurer:
         form = replace(self.form, plain=plain or self.form.plain, by_row=by_row)
         return record(lambda *tile: self._measure(tile, form, History()), self.tile(batch, first))
 
-    def memory(self, batch: Batch) -> int:
-        inputs = batch.inputs["preds"].nbytes + batch.inputs["target"].nbytes
+    def memory(self, batch: Batch | None = None) -> int:
+        """The bytes that an update may use: any update, or that of this batch."""
+        inputs = batch.inputs["preds"].nbytes + batch.inputs["target"].nbytes if batch else 0
         return int(self._share * (_CPU_MEMORY if self.on_cpu else max(_ACCELERATOR_MEMORY, inputs)))
 
     def use_less_memory(self, batch: Batch) -> bool:
@@ -79,15 +82,17 @@ class Measurer:
         tiles = math.ceil(frames / self.tile_frames(batch, compiled=False))
         return start * self.costs.calls * tiles + byte * self.costs.written_bytes * frames / self.unit
 
-    def tile_frames(self, batch: Batch, *, compiled: bool, memory: int | None = None) -> int:
-        """The most frames in a tile."""
+    def tile_frames(self, batch: Batch, *, compiled: bool) -> int:
+        """The most frames in a tile. For compiled code it is the same for every batch."""
         held = self._copied_bytes + (self.costs.stored_bytes if compiled else self.costs.peak_bytes)
         # The rest is for the sums, and for what the trace cannot see.
-        most = 0.7 * (memory or self.memory(batch)) // (held + self._map_bytes)
+        most = 0.7 * self.memory(None if compiled else batch) // (held + self._map_bytes)
+        most = min(most, _MOST_VALUES // (self.unit * math.prod(batch.shape[3:])))
         if self.on_cpu and held:
             maps = self._map_bytes * min(batch.shape.members, 2)
             each = _COMPILED_BYTES // held if compiled else min(_MAP_BYTES / maps, _EAGER_BYTES / held)
-            most = min(most, max(each, held <= 2 * _EAGER_BYTES or compiled) * self._threads)
+            one_each = compiled or held <= 2 * _EAGER_BYTES
+            most = min(most, max(each, one_each) * self._threads)
         # Threads share a tile by frames, so each gets as many as the others.
         return self.unit * int(most // self._threads * self._threads or most // 1 or 1)
 

@@ -44,17 +44,19 @@ class Plan:
         self._needs_all_leads = bool(period) or any(one.span > 1 or one.series for one in statistics)
         copies = 4 + (setup.bootstrap if "slot" in batch.extras else 0)
         self._lead_bytes = batch.shape.channels * example[0].nbytes * copies + 32 * setup.bootstrap // batch.shape.leads
-        memory, sample = measurer.memory(batch.first_sample()), math.prod(batch.shape[1:3])
+        memory, sample = measurer.memory(), math.prod(batch.shape[1:3])
         small = costs.stored_bytes <= max(memory, costs.peak_bytes) and costs.calls <= _MOST_CALLS
         compilable = small and all(statistic.compilable for statistic in statistics)
         self.compilation = Compilation(mode if compilable else "0", batch)
         self.adds_compiled = (
-            sample <= measurer.tile_frames(batch, compiled=True, memory=memory)
+            sample <= measurer.tile_frames(batch, compiled=True)
             and batch.shape.leads * self._lead_bytes <= memory // 4
             and sum(8 * math.prod(account.shape) for account in self.adder.accounts) <= memory // 16
             and (not measurer.on_cpu or 4 * math.prod(batch.shape[1:]) <= _MOST_CPU_SAMPLE_BYTES)
         )
+        #: Once it is traced: each stage's constants, and the most samples or frames for which it was compiled.
         self.constants: list[list[Tensor]] = []
+        self._most = 0
 
     def additions(self, batch: Batch) -> Iterator[Addition]:
         """For a few samples at a time, what adds them. Whatever can refuse a batch does so before the first."""
@@ -81,7 +83,8 @@ class Plan:
 
     def takes_as_given(self, batch: Batch, preds: Tensor, target: Tensor) -> bool:
         """Whether compiled code can add this batch in one call, from the user's own tensors."""
-        if not (self.adds_compiled and self.compilation.function and self.measurer.on_cpu) or len(batch.inputs) > 2:
+        has_more = len(batch.inputs) > 2 or batch.extras
+        if has_more or not (self.adds_compiled and self.compilation.function and batch.on_cpu):
             return False
         # The code reads only the length of the first axis, and takes the rest to be as it was compiled.
         same = all(
@@ -104,7 +107,7 @@ class Plan:
                 return self.measurer.rows(batch, history, lambda tile: function(tile + self.constants[0]))
             with sparing_a_core() if self.compilation.is_building else nullcontext():
                 return self.measurer.rows(batch, history)
-        except RuntimeError as error:
+        except Exception as error:
             self._recover(batch, error, compiled=function is not None)
         vars(history).update(carried)
         return self._rows(batch, history)
@@ -117,7 +120,7 @@ class Plan:
             if function := self.compilation.function:
                 function(self._arguments(batch, ledger))
                 return
-        except RuntimeError as error:
+        except Exception as error:
             self._recover(batch, error, compiled=True)
             # Where not even one sample fits, eager code can still take a few frames at a time.
             if batch.shape.samples == 1:
@@ -125,7 +128,7 @@ class Plan:
         for addition in self.additions(batch):
             addition(ledger)
 
-    def _recover(self, batch: Batch, error: RuntimeError, compiled: bool) -> None:
+    def _recover(self, batch: Batch, error: Exception, compiled: bool) -> None:
         if isinstance(error, torch.OutOfMemoryError) and self.measurer.use_less_memory(batch):
             return
         if not compiled:
@@ -147,7 +150,7 @@ class Plan:
         trace, rows = measurer.trace(batch)
         # The compiler tunes its code to the size of its examples, so that must not follow this batch's.
         frames = batch.shape[1:3] if self.adds_compiled or measurer.form.period else (1, 1)
-        most = measurer.tile_frames(batch, compiled=True, memory=measurer.memory(sample)) // math.prod(frames)
+        most = measurer.tile_frames(batch, compiled=True) // math.prod(frames)
         count = min(most, 256 if batch.on_cpu else 16)
 
         def described(values: Tensor, leading: tuple[int, ...] = ()) -> list[object]:
@@ -184,11 +187,11 @@ class Plan:
     def trials(self, batch: Batch, compiled: Compiled) -> Iterator[tuple[Sequence[Tensor], Sequence[Tensor]]]:
         measurer, form = self.measurer, self.measurer.form
         frames = batch.shape[1:3] if self.adds_compiled or form.period else (1, 1)
-        cells = math.prod([*frames, *batch.shape[3:]])
-        count = min(self._most, 3, max(_TRIAL_CELLS // cells, 1))
+        affordable = _TRIAL_CELLS // math.prod([*frames, *batch.shape[3:]])
+        count = min(self._most, 3, max(affordable, 2 if frames == (1, 1) else 1))
         trial = generated_like(batch, (count, *frames), form.landmarks, form.scaling)
         # Code for any count is compiled as if there were several, so one alone is tried too.
-        parts = [trial.part((slice(1),)), trial.part((slice(1, None),))][: trial.shape.samples]
+        parts = [trial.first_sample(), trial][:count]
         if not self.adds_compiled:
             for part in parts:
                 yield compiled(measurer.tile(part) + self.constants[0]), measurer.rows(part, History())

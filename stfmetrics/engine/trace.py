@@ -82,6 +82,9 @@ class _Tracer(TorchFunctionMode):
                 name = f"c{len(self.trace.constants)}"
                 self._names[id(value)] = weakref.ref(value), name
                 self.trace.constants.append(value)
+                # A cast or a move would change its memory under the compiled code.
+                if isinstance(value, torch.nn.Parameter):
+                    self.trace.obstacle = "it reads a network's parameters"
             return name
         if isinstance(value, tuple | list):
             items = "".join(f"{self.text(item)}, " for item in value)

@@ -73,42 +73,32 @@ class StatisticSet:
 
 
 def add_batch(
-    statistic_sets: list[StatisticSet],
-    holders: Mapping[str, Holder],
-    preds: Any,
-    target: Any,
-    keywords: Mapping[str, Any],
+    sets: list[StatisticSet], holders: Mapping[str, Holder], preds: Any, target: Any, keywords: Mapping[str, Any]
 ) -> torch.device | None:
     """Add one batch to the states, and return its device, or None if it was empty."""
     if torch.compiler.is_compiling():
         # The user compiled the step that calls `update`. The engine compiles its own code.
-        return torch.compiler.disable(add_batch)(statistic_sets, holders, preds, target, keywords)
+        return torch.compiler.disable(add_batch)(sets, holders, preds, target, keywords)
     mode, form = compile_mode(), None
     if not keywords and type(preds) is type(target) is Tensor and preds.is_contiguous() and target.is_contiguous():
         placed = preds.is_cpu and target.is_cpu, mode, torch.get_num_threads()
         form = preds.shape, target.shape, preds.dtype, target.dtype, placed
-        if (shortcut := statistic_sets[0].shortcuts.get(form)) and _take(shortcut, holders, preds, target):
+        if (shortcut := sets[0].shortcuts.get(form)) and _take(shortcut, holders, preds, target):
             return shortcut.device
-    known = (
-        dict.fromkeys(name for statistic_set in statistic_sets for name in statistic_set.keywords) if keywords else {}
-    )
+    known = dict.fromkeys(name for one in sets for name in one.keywords) if keywords else {}
     if unknown := sorted(keywords.keys() - known.keys()):
         raise ValueError(f"`update` got the unknown keyword `{unknown[0]}`. It takes: {', '.join(known)}.")
-    batches = [
-        (one, batch) for one in statistic_sets for batch in read_batches(one.setup, one.keys, preds, target, keywords)
-    ]
+    batches = [(one, batch) for one in sets for batch in read_batches(one.setup, one.keys, preds, target, keywords)]
     first = batches[0][1]
     if math.prod(first.shape) == 0:
         return None
     with torch.set_grad_enabled(False), _without_autocast(first.device):
-        work = [
-            (batch, *planned) for statistic_set, batch in batches for planned in statistic_set.plans_for(batch, mode)
-        ]
+        work = [(batch, *planned) for one, batch in batches for planned in one.plans_for(batch, mode)]
         _add(work, holders)
-    for statistic_set, batch in batches:
-        holders[statistic_set.keys[COVERAGE]].count_faults(batch.faults)
+    for one, batch in batches:
+        holders[one.keys[COVERAGE]].count_faults(batch.faults)
     if form and len(work) == 1 and work[0][1].takes_as_given(first, preds, target):
-        statistic_sets[0].shortcuts[form] = _Shortcut(*work[0][1:], first.device)
+        sets[0].shortcuts[form] = _Shortcut(*work[0][1:], first.device)
     return first.device
 
 

@@ -65,15 +65,14 @@ class Smoothing:
         """
         frames, margin, typical = self._frames, self._margin, stored(typical)
         # NaN spreads to just the windows that touch an excluded cell.
-        finds_gaps = not margin and frames.scored is not None and self._whole is None
-        if finds_gaps and frames.scored is not None:
-            values = frames.scored.marked(values)
+        scored = frames.scored if not margin and self._whole is None else None
+        values = values if scored is None else scored.marked(values)
         values = stored(_padded(values, margin, margin, less=typical) if margin else values - typical, cheap=True)
         self._width, values = values.shape[2], values.flatten(1)[:, None]
         mean, values = self._smoothed(values), values * values
         square = self._smoothed(values)
         level = mean + typical
-        if finds_gaps:
+        if scored is not None:
             self._whole = frames.select(indicator(torch.eq, level, level))
         return level, square.addcmul_(mean, mean, value=-1)
 
@@ -117,7 +116,10 @@ def borders(first: Tensor, second: Tensor, scored: Tensor) -> tuple[Tensor, Tens
 
 
 def _run_sums(known: dict[int, Tensor], length: int, step: int, shares: bool = True) -> Tensor:
-    """The sums of `length` neighbours, from the sums of 1, 4, 16 and so on, which `known` keeps for all lengths."""
+    """The sums of `length` neighbours, from the sums of 1, 4, 16 and so on, which `known` keeps for all lengths.
+
+    Unless it `shares` those, it adds the neighbours one by one.
+    """
     if length in known:
         return known[length]
     base = 1 if not shares else 4 ** (((length - 1).bit_length() - 1) // 2)
