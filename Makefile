@@ -20,7 +20,7 @@ demo: $(READY)
 	$(BIN)/stfmetrics demo --out demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 15
 
 fuzz: $(READY)
 	STFMETRICS_FUZZ=$(MIXES) $(BIN)/pytest --numprocesses 2 tests/test_fuzz.py
