@@ -245,3 +245,11 @@ def test_the_path_of_an_accelerator_compiles_in_this_process(compiled, monkeypat
 def test_the_total_of_a_map_of_another_size_is_refused():
     with pytest.raises(ValueError, match=r"\(N, 24, 48\).*6, 12"):
         new_metric(lambda frames: frames.error[:, ::4, ::4]).update(*drifting_fields(1, 1))
+
+
+def test_a_statistic_that_uses_the_count_of_frames_stays_eager(monkeypatch, complaints):
+    monkeypatch.setenv("STFMETRICS_COMPILE", "1")
+    preds, target = drifting_fields(3, 2)
+    metric = new_metric(lambda frames: frames.error.abs().reshape(len(frames.error), 24, 48))
+    assert_same(metric(preds, target), (preds - target).abs().mean((0, 2, 3, 4)))
+    assert not is_compiled(metric) and len(complaints()) == 1

@@ -76,7 +76,8 @@ def examples(job: Job) -> tuple[Tensor, ...]:
 
 def exported(job: Job) -> Any:
     """The job as one graph."""
-    sizes = tuple({0: torch.export.Dim.AUTO} if varies else None for *_, varies in job["inputs"])
+    # DYNAMIC refuses code that would hold only for the examples' length.
+    sizes = tuple({0: torch.export.Dim.DYNAMIC} if varies else None for *_, varies in job["inputs"])
     return torch.export.export(_Stages(job), examples(job), dynamic_shapes=(sizes,), strict=False)
 
 

@@ -30,9 +30,9 @@ def generated_like(
     def around_marks(places: Tensor) -> Tensor:
         index = (places * (len(marks) - 1)).long()
         values = torch.lerp(marks[index], marks[index + 1], places * (len(marks) - 1) - index)
-        # Runs of like values make edges and objects, and not only noise.
         return values.masked_fill(uniform() < _GAP_SHARE, math.nan)
 
+    # Runs of like values make edges and objects, and not only noise.
     truth = (uniform() + uniform(_PERIOD // 8 + 1).repeat_interleave(8)[:_PERIOD] * 3) / 4
     mean, std = scaling[0] if scaling else (0.0, 1.0)
     patterns = {
@@ -51,6 +51,14 @@ def generated_like(
         )
         shape = (*((1, 1, 1) if name in batch.common else frames), *like.shape[3:])
         inputs[name] = _repeated(pattern.to(like.device, like.dtype), shape)
+        if name in ("preds", "target") and like.shape[-2] > 1:
+            # A block that differs in each frame, or the centres of mass would move by no more than their rounding.
+            rows, columns = (
+                torch.arange(size, device="cpu") < 0.4 * size * uniform(math.prod(frames))[:, None]
+                for size in shape[-2:]
+            )
+            block = (rows[:, :, None] & columns[:, None]).view(*frames, *[1] * (len(shape) - 5), *shape[-2:])
+            inputs[name].masked_fill_(block.to(like.device), pattern.nan_to_num().max().to(like.dtype).item())
     extras = {
         name: _repeated(
             uniform().to(like.device) if like.is_floating_point() else like[:1].flatten(), (frames[0], *like.shape[1:])

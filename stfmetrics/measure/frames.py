@@ -161,7 +161,8 @@ class Frames(Fields):
             # Compiled, a sum for each bin beats adding cell by cell.
             index, terms = stored(index.to(self.dtype)), self.scored_map if values is None else stored(values)
             return torch.stack([self.total(terms.where(index == number, 0.0)) for number in range(bins)], -1)
-        weights = product(self.masked(values) if values is not None else self.scored and self.scored.ones, self.weights)
+        ones = None if self.scored is None else self.scored.ones
+        weights = product(ones if values is None else self.masked(values), self.weights)
         weights = torch.ones((), dtype=torch.float64, device=self.device) if weights is None else weights
         weights, regions = weights.double().expand_as(index), 1
         if self._regions is not None:
