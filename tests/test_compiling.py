@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 import stfmetrics as stf
 from benchmarks import fields
+from benchmarks.timing import extra_bytes
 from stfmetrics.engine import builder, compiling, update
 from tests.catalogue import FAMILIES, assert_same, coast, drifting_fields, family_with_data, is_compiled, scored
 
@@ -201,7 +203,9 @@ def test_an_unknown_mode(monkeypatch):
 
 
 def test_a_deep_sorting_network(compiled):
-    members, target = drifting_fields(2, 1, members=17)
+    members, target = fields.images(40, 1, 1, 256, 256, members=17)
+    assert extra_bytes(partial(scored(stf.CRPS(), members, target).update, members, target), target.device) <= 64e6
+    members, target = members[:1], target[:1]
     pairs = (members[:, None] - members[:, :, None]).abs().double().mean()
     assert_same(
         stf.CRPS(per_lead=False)(members, target), (members - target[:, None]).abs().double().mean() - pairs / 2

@@ -45,7 +45,7 @@ class Plan:
         copies = 4 + (setup.bootstrap if "slot" in batch.extras else 0)
         self._lead_bytes = batch.shape.channels * example[0].nbytes * copies + 32 * setup.bootstrap // batch.shape.leads
         memory, sample = measurer.memory(), math.prod(batch.shape[1:3])
-        small = costs.stored_bytes <= max(memory, costs.peak_bytes) and costs.calls <= _MOST_CALLS
+        small = costs.stored_bytes <= max(memory, 1.2 * costs.peak_bytes) and costs.calls <= _MOST_CALLS
         compilable = small and all(statistic.compilable for statistic in statistics)
         self.compilation = Compilation(mode if compilable else "0", batch)
         self.adds_compiled = (

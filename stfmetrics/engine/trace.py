@@ -47,6 +47,7 @@ class _Tracer(TorchFunctionMode):
         self.trace, self.lines = Trace(), list[str]()
         # An id is reused only once its tensor is gone, and then the next result takes it over.
         self._names = {id(values): (weakref.ref(values), f"x{position}") for position, values in enumerate(inputs)}
+        self.hinted_bytes = 0
         self._paths: dict[str, int] = {}
         self._held: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
@@ -69,6 +70,7 @@ class _Tracer(TorchFunctionMode):
         paths = sum(self._paths.get(word, 0) for word in re.findall(r"v\d+_\d+", call)) or 1
         most = _MOST_SORTING_PATHS if name.endswith(("clamp_min", "minimum")) else _MOST_PATHS
         if paths > most and isinstance(result, Tensor) and result.is_floating_point() and result._base is None:
+            self.hinted_bytes += result.nbytes
             # A copy, which costs nothing compiled, since the function may go on to write to it.
             name, call = "stored", f"stored({call}, False).clone()"
         self._paths |= dict.fromkeys(names, 1 if _UNFUSED.search(name) or _REDUCING.search(name) else paths)
@@ -117,6 +119,8 @@ def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) 
     with _Tracer(inputs) as recorder:
         outputs = function(*inputs)
     trace, lines = recorder.trace, [*recorder.lines, f"return {recorder.text(tuple(outputs))}"]
+    # Most maps that were kept to cut paths stay in registers, and never more are in memory than eagerly.
+    trace.stored_bytes += min(recorder.hinted_bytes, trace.peak_bytes)
     parameters = [*(f"x{n}" for n in range(len(inputs))), *(f"c{n}" for n in range(len(trace.constants)))]
     trace.source = "\n    ".join([f"def run({', '.join(parameters)}):", *lines])
     return trace, outputs

@@ -9,7 +9,7 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import Axes, BaseDailyMetric
 from stfmetrics.measure.frames import Frames, shared
-from stfmetrics.measure.maps import added, as_index, indicator, sorted_maps
+from stfmetrics.measure.maps import added, as_index, indicator, sorted_maps, stored
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio, stacked
 from stfmetrics.metrics.errors import Errors
 
@@ -46,11 +46,11 @@ class EnsembleDistances(Statistic, name="ensemble_distances"):
     def measure(self, frames: Frames) -> Measured:
         size, count = frames.member_count, frames.present_members
         errors = sorted_maps(member - frames.target for member in frames.members())
-        distance = frames.total(added(error.abs() for error in errors))
+        distance = frames.total(stored(added(error.abs() for error in errors)))
         # In sorted order, each member is the larger one in as many pairs as there are members below it.
         gaps = ((errors[-1 - rank] - errors[rank]) * (size - 1 - 2 * rank) for rank in range((size + 1) // 2))
         # An absent member stands at the truth, where its pairs add up to `distance`.
-        pairs = frames.total(added(gaps)) - (size - count) * distance
+        pairs = frames.total(stored(added(gaps))) - (size - count) * distance
         return {
             "error": distance / count,
             "spread": pairs / count**2,
