@@ -156,8 +156,8 @@ def run_command(folder, case, **environment):
     return run("stfmetrics", "score", *files, *options, **environment)
 
 
-def run_part(part, folder, case):
-    return run("benchmarks.command_line", "--part", part, "--folder", folder, "--case", case)
+def run_part(part, folder, case, **environment):
+    return run("benchmarks.command_line", "--part", part, "--folder", folder, "--case", case, **environment)
 
 
 def require_agreement(out, theirs):
@@ -176,6 +176,9 @@ def compare_times(folder, cases, rounds):
     limits = ["Command / slower process (limit)", "Command / slower without imports (limit)"]
     print_header("Scores", "Command", "Script", "Only reading", "Only scoring", "Script / command (target)", *limits)
     for case in cases:
+        # An earlier run has filled the cache.
+        run_command(folder, case, STFMETRICS_COMPILE="1")
+        run_part("scoring", folder, case, STFMETRICS_COMPILE="1")
         turns = [
             (run_command(folder, case), run_part("reading", folder, case), run_part("scoring", folder, case))
             for _ in range(rounds)
@@ -197,7 +200,7 @@ def compare_times(folder, cases, rounds):
 def compare_memory(short, long, cases):
     from benchmarks.timing import print_header, print_row
 
-    print("\nPeak resident memory. By default a long run also loads the compiler, which costs a fixed amount.")
+    print("\nPeak resident memory.")
     print_header("Scores", "Compiling", "A tenth of the file, MB", "The whole file, MB", "Ratio")
     for case in cases:
         for label, mode in (("default", ""), ("off", "0")):
