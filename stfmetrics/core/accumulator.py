@@ -17,7 +17,7 @@ from stfmetrics.core.state import State, Tallies, Tally, under
 from stfmetrics.engine.update import StatisticSet
 
 # Keywords that only some scores take. A plain collection offers each of its keywords to every member.
-_KEYWORDS_OF_OTHER_SCORES = {"climatology", "target_index"}
+_KEYWORDS_OF_OTHER_SCORES = {"climatology", "heavy_threshold", "target_index", "thresholds"}
 _HELD = "held_state"
 _CPU = torch.device("cpu")
 

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from stfmetrics.engine.setup import Setup
 from stfmetrics.measure.arrays import as_tensor, send
-from stfmetrics.measure.statistic import Shape, Statistic
+from stfmetrics.measure.statistic import Field, Shape, Statistic
 
 KEYWORDS = ("mask", "sample_weight", "lead", "group", "sample_id", "member_mask")
+#: The inputs that are not fields of values, and so have no gaps.
+FINITE_INPUTS = ("mask", "weight", "member_mask", "channel")
 
 
 @dataclass
@@ -103,9 +105,8 @@ def read_batches(
     _read_slots(batch, setup, _read_lead(batch, setup, keywords.get("lead")), keywords.get("group"))
     _read_sample_id(batch, setup, keywords.get("sample_id"))
     for statistic in statistics:
-        for name, fixed in statistic.fields.items():
-            given = keywords.get(name) if fixed is None else fixed.on(batch.device, fixed.values.dtype)
-            _read_field(batch, setup, name, given, keywords.get("lead"))
+        for further in statistic.fields:
+            _read_field(batch, setup, further, keywords)
         for name in statistic.series:
             if keywords.get(name) is not None:
                 _read_series(batch, name, keywords[name], batch.shape.leads - statistic.span + 1)
@@ -208,16 +209,22 @@ def _like_target(batch: Batch, setup: Setup, given: Any, name: str, short_form: 
     )
 
 
-def _read_field(batch: Batch, setup: Setup, name: str, given: Any, lead: Any) -> None:
-    # A constant's name ends with its hash, to keep two of them apart.
-    keyword = name.split()[0]
+def _read_field(batch: Batch, setup: Setup, further: Field, keywords: Mapping[str, Any]) -> None:
+    given, lead = keywords.get(further.keyword), keywords.get("lead")
+    if further.fixed is not None:
+        given = further.fixed.on(batch.device, further.fixed.values.dtype)
+    elif further.entry is not None:
+        given = given.get(further.entry) if isinstance(given, Mapping) else None
     if given is None:
-        raise ValueError(f"This score needs `{keyword}`. Pass it to the constructor or to `update`.")
-    values, axes = as_tensor(given, keyword), setup.layout.target
+        passed = "array" if further.entry is None else f"{{{further.entry!r}: array}}"
+        raise ValueError(
+            f"This score needs `{further.label}`. Pass `{further.keyword}={passed}` to the constructor or to `update`."
+        )
+    values, axes = as_tensor(given, further.label), setup.layout.target
     has_leads = lead is not None and "T" in axes and values.ndim == len(axes)
     if has_leads and values.shape[axes.index("T")] == len(setup.leads or ()):
         values = values.narrow(axes.index("T"), int(lead), batch.shape.leads)
-    batch.inputs[name] = send(_like_target(batch, setup, values, keyword, "HW"), batch.device)
+    batch.inputs[further.name] = send(_like_target(batch, setup, values, further.label, "HW"), batch.device)
 
 
 def _read_series(batch: Batch, name: str, given: Any, steps: int) -> None:

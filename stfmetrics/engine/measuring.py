@@ -9,7 +9,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from stfmetrics.engine.inputs import Batch
+from stfmetrics.engine.inputs import FINITE_INPUTS, Batch
 from stfmetrics.engine.packing import Schema, pack
 from stfmetrics.engine.setup import Setup
 from stfmetrics.engine.trace import Trace, record
@@ -146,7 +146,8 @@ class Measurer:
     def _is_finite(self, tile: Sequence[Tensor]) -> bool:
         """Whether the handling of gaps can be skipped. Only a CPU can look without waiting."""
         # A moderate sum shows that differences are finite too.
-        return self.on_cpu and "member_mask" not in self._names and all(abs(x.sum().item()) < 1e30 for x in tile[:2])
+        fields = (x for name, x in zip(self._names, tile, strict=True) if name not in FINITE_INPUTS)
+        return self.on_cpu and "member_mask" not in self._names and all(abs(x.sum().item()) < 1e30 for x in fields)
 
 
 @cache

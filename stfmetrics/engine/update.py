@@ -39,7 +39,7 @@ class StatisticSet:
 
     def __init__(self, setup: Setup, keys: Mapping[Statistic, str]) -> None:
         self.setup, self.keys = setup, dict(keys)
-        fields = [name for statistic in self.keys for name, fixed in statistic.fields.items() if fixed is None]
+        fields = [one.keyword for statistic in self.keys for one in statistic.fields if one.fixed is None]
         self.keywords = dict.fromkeys([*KEYWORDS, *fields, *(name for one in self.keys for name in one.series)])
         self.plans: dict[Hashable, list[tuple[Plan, list[str]]]] = {}
         self.shortcuts: dict[Hashable, _Shortcut] = {}

@@ -1,7 +1,7 @@
 """Some frames' forecast and truth in physical units, with the excluded cells found and emptied."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from stfmetrics.measure.arrays import Constant, numbers_on
+from stfmetrics.measure.events import Event, cutoff, cutoffs
 from stfmetrics.measure.maps import Selection, added, indicator, product, stored
 from stfmetrics.measure.regions import Cells
-from stfmetrics.measure.thresholds import cutoff
+from stfmetrics.measure.statistic import Field
 
 Scaling = tuple[tuple[float, float], ...]
 """(mean, std) for each channel, or one pair for all."""
@@ -30,7 +31,7 @@ class FrameFormat:
     dtype: torch.dtype
     #: Use the forms that suit a compiler and an accelerator, and not those that suit eager code on a CPU.
     plain: bool
-    #: Both fields are known to be finite everywhere.
+    #: Both fields, and any further ones, are known to be finite everywhere.
     finite: bool = False
     #: Add up one row at a time, which lets the compiler do so in the loop that makes a map of windows.
     by_row: bool = False
@@ -53,6 +54,7 @@ class Fields:
         self.device, self.dtype = target.device, form.dtype
         self.plain = form.plain
         self._emptied: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self._shared: dict[Hashable, Any] = {}
 
     @cached_property
     def preds(self) -> Tensor:
@@ -129,22 +131,30 @@ class Fields:
             None if given is None else given + indicator(torch.eq, given, 0),
         )
 
-    def events(self, threshold: float, inclusive: bool = False) -> tuple[Tensor, Tensor]:
+    def events(self, threshold: float | Event, inclusive: bool = False) -> tuple[Tensor, Tensor]:
         """The forecast's events and the truth's, as 1 and 0."""
         forecast = self.event(self.preds, "preds", threshold, inclusive)
         return forecast, self.event(self.target, "target", threshold, inclusive)
 
-    def event(self, values: Tensor, source: str, threshold: float, inclusive: bool = False) -> Tensor:
+    def event(self, values: Tensor, source: str, threshold: float | Event, inclusive: bool = False) -> Tensor:
         """1 where a masked field passes a threshold. `source` is "preds" or "target", whose dtype settles ties."""
-        limit = self.limit(source, threshold, inclusive)
-        events = indicator(torch.ge if inclusive else torch.gt, values, limit)
-        zero_is_no_event = isinstance(limit, float) and (limit > 1e-30 or (limit == 0 and not inclusive))
-        return self._noted(events) if zero_is_no_event else self.masked(events)
+        event = threshold if isinstance(threshold, Event) else Event(threshold, inclusive)
+        limit = self.limit(source, event.threshold, event.ties_are_above)
+        events = indicator(event.compare, values, limit)
+        if isinstance(limit, float):
+            beyond_zero = -limit if event.below else limit
+            if beyond_zero > 1e-30 or (beyond_zero == 0 and not event.inclusive):
+                return self._noted(events)
+        return self.masked(events)
 
-    def limit(self, source: str, threshold: float, inclusive: bool = False) -> Tensor | float:
+    def limit(self, source: str, threshold: float | Field, inclusive: bool = False) -> Tensor | float:
         """What to compare a field with, so that a stored value that stands for the threshold is a tie."""
-        self.note_landmarks(threshold)
         dtype, scaling = self._form.given[source], self._form.scaling
+        if isinstance(threshold, Field):
+            if (key := (threshold, inclusive, dtype)) not in self._shared:
+                self._shared[key] = self._physical(cutoffs(self._input(threshold.name), inclusive, dtype))
+            return self._shared[key]
+        self.note_landmarks(threshold)
         return self._by_channel([cutoff(threshold, inclusive, dtype, pair) for pair in scaling or [None]])
 
     def note_landmarks(self, *values: float) -> None:
@@ -176,8 +186,11 @@ class Fields:
         """An (H, W) setting as a (1, H, W) map."""
         return constant.on(self.device, self.dtype).expand(1, self.height, self.width)
 
-    def field(self, name: str) -> Tensor:
-        """One of the statistic's `fields`. It is neither denormalised nor masked."""
+    def field(self, field: Field) -> Tensor:
+        """One of the statistic's `fields`, denormalised but not masked: (N, H, W), or (1, H, W)."""
+        return self._physical(self._input(field.name)) if field.scaled else self._input(field.name)
+
+    def _input(self, name: str) -> Tensor:
         return self._inputs[name].to(self.dtype).expand(-1, self.height, self.width)
 
     def _noted(self, emptied: Tensor) -> Tensor:
@@ -223,7 +236,7 @@ class Fields:
         return self.select(self.constant(fixed) if given is None else self.constant(fixed) * given)
 
     def _optional(self, name: str) -> Tensor | None:
-        return self.field(name) if name in self._inputs else None
+        return self._input(name) if name in self._inputs else None
 
     def _physical(self, values: Tensor) -> Tensor:
         values = values if values.dtype == self.dtype else values.to(self.dtype)

@@ -1,25 +1,26 @@
 """Frames as a statistic sees them. This is the one reducer: only its sums know masks, weights and regions."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial, wraps
-from typing import Any, TypeVar
+from functools import cached_property, reduce, wraps
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from stfmetrics.measure.arrays import numbers_on
+from stfmetrics.measure.blocks import Blocks
+from stfmetrics.measure.events import Event
 from stfmetrics.measure.fields import Fields, FrameFormat
 from stfmetrics.measure.maps import (
     Selection,
     indicator,
     largest_divisor,
-    over_blocks,
     product,
     runs,
     stored,
 )
-from stfmetrics.measure.statistic import Peak
+from stfmetrics.measure.statistic import Field, Peak
 
 T = TypeVar("T")
 
@@ -60,7 +61,6 @@ class Frames(Fields):
     def __init__(self, inputs: Mapping[str, Tensor], form: FrameFormat, history: History) -> None:
         super().__init__(inputs, form)
         self._regions, self._history = form.cells.regions, history
-        self._shared: dict[Hashable, Any] = {}
 
     def total(self, values: Tensor) -> Tensor:
         """The weighted sum of a map over scored cells."""
@@ -87,7 +87,7 @@ class Frames(Fields):
         if values is None:
             return torch.zeros_like(self.grid_cells).expand(self.count, -1)
         if self._regions is None:
-            return self._for_each_frame(self._grid_sum(values))
+            return self._for_each_frame(self.grid_sum(values))
         return self._for_each_frame(self._regions.by_owner(self._pieces(values).sum(-1)))
 
     @cached_property
@@ -112,30 +112,49 @@ class Frames(Fields):
         """The summed weight of all cells, scored or not."""
         return self.grid_cells if self.weights is None else self.count_of(self.weights)
 
-    def table(self, threshold: float, inclusive: bool, pool: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The totals of the cells with an event in both fields, the truth alone, the forecast alone, and neither.
-
-        With `pool` above 1 they are of blocks of that side, each of which weighs as its scored cells do on average.
-        """
-        total = self.total_everywhere if pool == 1 else partial(self._block_total, size=pool)
-        if pool == 1:
-            forecast, observed = self.events(threshold, inclusive)
+    def table(self, event: Event, blocks: Blocks | None = None, pooling: str = "max") -> tuple[Tensor, ...]:
+        """The totals of the cells or blocks with an event in both fields, the truth, the forecast, and neither."""
+        total = self.total_everywhere if blocks is None else blocks.total
+        if blocks is None:
+            forecast, observed = self.events(event)
         else:
-            compare = torch.ge if inclusive else torch.gt
-            forecast, observed = (
-                indicator(compare, _block_maxima(self, name, pool), self.limit(name, threshold, inclusive))
-                for name in ("preds", "target")
-            )
+            forecast, observed = (self._block_event(name, event, blocks, pooling) for name in ("preds", "target"))
         both = forecast * observed
         if self.weights is None:
             hits = total(both)
             misses, false_alarms = total(observed) - hits, total(forecast) - hits
-            cells = self.cells if pool == 1 else total(torch.ones_like(both))
+            cells = self.cells if blocks is None else total(torch.ones_like(both))
             return hits, misses, false_alarms, cells - hits - misses - false_alarms
         # A difference of weighted sums would leave rounding where there must be an exact 0.
         missed = observed - both
-        neither = (self.scored_map if pool == 1 else 1) - forecast - missed
+        neither = (self.scored_map if blocks is None else 1) - forecast - missed
         return total(both), total(missed), total(forecast - both), total(neither)
+
+    def _block_event(self, name: str, event: Event, blocks: Blocks, pooling: str) -> Tensor:
+        limit = self.limit(name, event.threshold, event.ties_are_above)
+        if isinstance(event.threshold, Field):
+            return indicator(event.compare, blocks.pooled(getattr(self, name) - limit, pooling), 0.0)
+        return indicator(event.compare, blocks.field(name, pooling), limit)
+
+    def blocks(self, size: int, stride: int | None = None, padded: bool = False) -> Blocks:
+        """Blocks of this side, for pooling. By default they do not overlap, and a remainder is dropped."""
+        return _blocks(self, size, stride or size, padded)
+
+    def where_known(self, *fields: Field | float) -> "Frames":
+        """These frames, less the cells where one of some further fields is not finite."""
+        maps = [one for one in fields if isinstance(one, Field)]
+        return self if self._form.finite or not maps else _known_part(self, *maps)
+
+    def within(self, chosen: Tensor) -> "Frames":
+        """These frames, less the cells where an (N, H, W) or (1, H, W) map is 0 and not 1."""
+        mask = self._optional("mask")
+        return Frames({**self._inputs, "mask": chosen if mask is None else chosen * mask}, self._form, self._history)
+
+    def scored_by_region(self) -> Iterator[Tensor]:
+        """The `scored_map` of each region."""
+        if self._regions is None:
+            return iter([self.scored_map])
+        return (self.scored_map * mask for mask in self._regions.masks.on(self.device, torch.uint8))
 
     def moments(self, mass: Tensor) -> Tensor:
         """The `total` of a map, and its moments along rows and along columns: (N, region, 3)."""
@@ -225,7 +244,8 @@ class Frames(Fields):
         """1 if all frames have the same scored cells and weights."""
         return 1 if self._form.finite and "mask" not in self._inputs and "weight" not in self._inputs else None
 
-    def _grid_sum(self, values: Tensor) -> Tensor:
+    def grid_sum(self, values: Tensor) -> Tensor:
+        """Each frame's sum of a map of any size, whatever the masks and regions: (N, 1)."""
         partials = self._joinable(runs(values, self._form.by_row).sum((-2, -1)))
         return partials.sum(-1, keepdim=True, dtype=torch.float64)
 
@@ -248,25 +268,13 @@ class Frames(Fields):
         inside = self._regions.inside(self.device, self.dtype, self.plain)
         return inside if self.plain else self._form.kept.setdefault("inside", inside)
 
-    def _block_total(self, values: Tensor, size: int) -> Tensor:
-        weights = self.of_masks(("blocks", size), lambda: self._block_weights(size))
-        return torch.cat([self._grid_sum(values * in_region) for in_region in weights], 1)
-
-    def _block_weights(self, size: int) -> list[Tensor]:
-        """For each region, the mean weight of each block's scored cells."""
-        masks = [None] if self._regions is None else self._regions.masks.on(self.device, torch.uint8)
-        found = []
-        for mask in masks:
-            scored = self.scored_map if mask is None else self.scored_map * mask
-            counts = over_blocks(scored, size, torch.add)
-            weighed = counts if self.weights is None else over_blocks(scored * self.weights, size, torch.add)
-            found.append(weighed / counts.clamp(min=1))
-        return found
-
     def _for_each_frame(self, values: Tensor) -> Tensor:
         return values if values.shape[0] == self.count else values.expand(self.count, *values.shape[1:])
 
 
+_blocks = shared(Blocks)
+
+
 @shared
-def _block_maxima(frames: Frames, name: str, size: int) -> Tensor:
-    return over_blocks(frames.sunk(getattr(frames, name)), size, torch.maximum)
+def _known_part(frames: Frames, *fields: Field) -> Frames:
+    return frames.within(indicator(torch.lt, reduce(torch.add, (frames.field(one).abs() for one in fields)), torch.inf))

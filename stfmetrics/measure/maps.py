@@ -5,7 +5,7 @@ Nothing in this package may use N itself, since code that is traced on one frame
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -105,13 +105,6 @@ def runs(values: Tensor, by_row: bool, pad: bool = True) -> Tensor:
         values = torch.nn.functional.pad(values, (0, -width % _RUN_LENGTH))
         return values.flatten(1).unflatten(1, (-1, 1, _RUN_LENGTH))
     return values.unflatten(1, (-1, 1 if by_row else largest_divisor(height, _RUN_LENGTH // width)))
-
-
-def over_blocks(values: Tensor, size: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Combine each size x size block into one value, and drop the remainder."""
-    height, width = (length // size * size for length in values.shape[-2:])
-    rows = stored(reduce(combine, (values[..., offset:height:size, :] for offset in range(size))))
-    return stored(reduce(combine, (rows[..., offset:width:size] for offset in range(size))))
 
 
 @cache

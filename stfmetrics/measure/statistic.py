@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_tra
 import torch
 from torch import Tensor
 
-from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.arrays import Constant, as_tensor
 
 if TYPE_CHECKING:
     from stfmetrics.measure.frames import Frames
@@ -31,6 +31,33 @@ class Peak(NamedTuple):
 
 
 Measured = Mapping[str, Tensor | Peak]
+
+
+@dataclass(frozen=True)
+class Field:
+    """A further array that a statistic reads, laid out like the target and denormalised as it is."""
+
+    #: Unless the array is `fixed`, `update` takes it under this keyword, or as this `entry` of a dict there.
+    keyword: str
+    entry: str | None = None
+    fixed: Constant | None = None
+    #: False if it is not in the data's unit.
+    scaled: bool = True
+
+    @classmethod
+    def of(cls, keyword: str, given: Any, entry: str | None = None, scaled: bool = True) -> Self:
+        """From an option of a constructor, which is None where the array comes with each batch."""
+        label = cls(keyword, entry).label
+        return cls(keyword, entry, None if given is None else Constant(as_tensor(given, label)), scaled)
+
+    @property
+    def label(self) -> str:
+        return self.keyword if self.entry is None else f"{self.keyword}[{self.entry!r}]"
+
+    @property
+    def name(self) -> str:
+        """Its name among a batch's inputs."""
+        return f"{self.label} {self.fixed}"
 
 
 class Sums:
@@ -107,9 +134,9 @@ class Statistic:
         return not self.reads_history
 
     @property
-    def fields(self) -> Mapping[str, Constant | None]:
-        """Further arrays laid out like the target, for `Frames.field`. `update` takes each None as a keyword."""
-        return {}
+    def fields(self) -> Sequence[Field]:
+        """The further arrays that it reads with `Frames.field`."""
+        return ()
 
     def measure(self, frames: "Frames") -> Measured:
         """Named sums of shape (N, region, ...) for N single-channel frames, as `frames.total` gives them."""

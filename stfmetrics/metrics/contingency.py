@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
+from stfmetrics.measure.events import EventStatistic
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio, stacked
+from stfmetrics.measure.statistic import Measured, Shape, Sums, ratio, stacked
+from stfmetrics.metrics.event_options import parse_events
 from stfmetrics.metrics.scale import BYTE_RANGE, DataRangeMixin
 
 SEVIR_THRESHOLDS = (16, 74, 133, 160, 181, 219)
@@ -37,12 +39,12 @@ class Table(Sums):
         return self.false_alarms / (self.false_alarms + self.correct_negatives)
 
 
-class Contingency(Statistic, name="contingency", version=2):
+class Contingency(EventStatistic, name="contingency", version=2):
     """For each threshold, the cells with an event in both fields, in one, and in neither."""
 
-    thresholds: tuple[float, ...]
-    inclusive: bool
     pool: int
+    pooling: str = "max"
+    padded: bool = False
     sums_type = Table
 
     @property
@@ -50,7 +52,11 @@ class Contingency(Statistic, name="contingency", version=2):
         return self.pool > 1
 
     def measure(self, frames: Frames) -> Measured:
-        tables = [frames.table(threshold, self.inclusive, self.pool) for threshold in self.thresholds]
+        tables = []
+        for event in self.events:
+            known = frames.where_known(event.threshold)
+            blocks = known.blocks(self.pool, padded=self.padded) if self.pool > 1 else None
+            tables.append(known.table(event, blocks, self.pooling))
         return stacked(("hits", "misses", "false_alarms", "correct_negatives"), tables)
 
     def check(self, shape: Shape) -> None:
@@ -64,16 +70,37 @@ class ContingencyMetric(DataRangeMixin):
     """The base of scores on a `Table`, with hits h, misses m, false alarms f, correct negatives r and total n.
 
     Args:
-        thresholds: An event is a value above the threshold. A list adds an axis.
+        thresholds: An event is a value above the threshold. A list adds an axis. So does a dict of name to map, or
+            a list of names whose maps come as `update(thresholds={name: map})`. A map is (H, W), or has every axis
+            of the target. It is denormalised as the target is, and cells where it is NaN are left out.
         inclusive: A value at the threshold is an event too.
-        pool: Take the maximum over blocks of this size first. A remainder at the grid's end is dropped.
+        below: An event is a value under the threshold, as for frost or drought.
+        pool: Pool both fields over square blocks of this side first.
+        pooling: Take each block's "max", or its "mean".
+        remainder: At the grid's end, "drop" the cells that fill no block, or "pad" them to a block of their own.
     """
 
     perfect: float | None = 1.0
 
-    def __init__(self, *, thresholds: Any = None, inclusive: bool = False, pool: int = 1, **options: Any) -> None:
-        levels, labels = check.one_or_many(thresholds, "thresholds")
-        super().__init__(Contingency(levels, check.flag(inclusive, "inclusive"), check.count(pool, "pool")), **options)
+    def __init__(
+        self,
+        *,
+        thresholds: Any = None,
+        inclusive: bool = False,
+        below: bool = False,
+        pool: int = 1,
+        pooling: str = "max",
+        remainder: str = "drop",
+        **options: Any,
+    ) -> None:
+        events, labels = parse_events(thresholds, inclusive, below)
+        table = Contingency(
+            **events,
+            pool=check.count(pool, "pool"),
+            pooling=check.choice(pooling, "pooling", ["max", "mean"]),
+            padded=check.choice(remainder, "remainder", ["drop", "pad"]) == "pad",
+        )
+        super().__init__(table, **options)
         self.axes = {"threshold": labels}
 
 

@@ -1,16 +1,16 @@
 """Pearson's correlation, and the anomaly correlation of global forecasts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from stfmetrics.core.metric import BaseDailyMetric
-from stfmetrics.measure.arrays import Constant, as_tensor
+from stfmetrics.measure.arrays import Constant
 from stfmetrics.measure.frames import Frames, shared
-from stfmetrics.measure.maps import indicator, stored
-from stfmetrics.measure.statistic import Measured, Peak, Statistic, Sums, ratio
+from stfmetrics.measure.maps import stored
+from stfmetrics.measure.statistic import Field, Measured, Peak, Statistic, Sums, ratio
 from stfmetrics.metrics.scale import extremes
 
 # A variance under this share of the squares that it was formed from is rounding: the field is constant.
@@ -86,27 +86,41 @@ class Correlation(BaseDailyMetric):
         return pearson(sums)
 
 
-class AnomalyProducts(Statistic, name="anomaly_products"):
+@shared
+def anomalies(frames: Frames, climatology: Field) -> tuple[Frames, Tensor, Tensor]:
+    """The frames where the climatology is known, and both fields' anomalies there."""
+    known, normal = frames.where_known(climatology), frames.field(climatology)
+    return known, known.masked(frames.preds - normal), known.masked(frames.target - normal)
+
+
+@shared
+def forecast_anomaly_squares(frames: Frames, climatology: Field) -> Tensor:
+    known, p, _ = anomalies(frames, climatology)
+    return known.total_everywhere(p * p)
+
+
+class AnomalyStatistic(Statistic):
     climatology: Constant | None
 
     @property
-    def fields(self) -> Mapping[str, Constant | None]:
-        return {"climatology" if self.climatology is None else f"climatology {self.climatology}": self.climatology}
+    def fields(self) -> Sequence[Field]:
+        return [Field("climatology", fixed=self.climatology)]
 
+
+class AnomalyProducts(AnomalyStatistic, name="anomaly_products"):
     def measure(self, frames: Frames) -> Measured:
-        normal = frames.field(*self.fields)
-        known = frames.select(indicator(torch.lt, normal.abs(), torch.inf))
-        p, t = known.only(frames.preds - normal), known.only(frames.target - normal)
-        return {"pp": frames.total(p * p), "tt": frames.total(t * t), "pt": frames.total(p * t)}
+        known, p, t = anomalies(frames, *self.fields)
+        total = known.total_everywhere
+        return {"pp": forecast_anomaly_squares(frames, *self.fields), "tt": total(t * t), "pt": total(p * t)}
 
 
 class AnomalyCorrelation(BaseDailyMetric):
     """Anomaly correlation: sum p't' / sqrt(sum p'^2 sum t'^2), pooled and not re-centred. From -1 to 1; 1 is perfect.
 
     Args:
-        climatology: What the anomalies p' and t' are taken from, in denormalised units: (H, W), or every axis of
-            the target, each of its length or of 1. Cells where it is NaN are left out. If it varies from batch
-            to batch, pass it to `update` instead.
+        climatology: What the anomalies p' and t' are taken from: (H, W), or every axis of the target, each of its
+            length or of 1. It is denormalised as the target is, and cells where it is NaN are left out. If it
+            varies from batch to batch, pass it to `update` instead.
 
     Source: WeatherBench-X.
     """
@@ -115,8 +129,7 @@ class AnomalyCorrelation(BaseDailyMetric):
     higher_is_better = True
 
     def __init__(self, *, climatology: Any = None, **options: Any) -> None:
-        fixed = None if climatology is None else Constant(as_tensor(climatology, "climatology"))
-        super().__init__(AnomalyProducts(fixed), **options)
+        super().__init__(AnomalyProducts(Field.of("climatology", climatology).fixed), **options)
 
     def score(self, sums: Sums) -> Tensor:
         return ratio(sums.pt, sums.pp.sqrt() * sums.tt.sqrt())

@@ -6,28 +6,28 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.events import Event, EventStatistic
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, stacked
+from stfmetrics.measure.statistic import Measured, Shape, Sums, stacked
 from stfmetrics.measure.windows import require_window_fits, window_counts, window_total
+from stfmetrics.metrics.event_options import parse_events
 
 _SUMS = ("difference", "sum")
 
 
-class Fractions(Statistic, name="fractions"):
+class Fractions(EventStatistic, name="fractions"):
     """For each threshold and window, the sums of (f - o)^2 and of (f + o)^2, for event counts f and o in the window."""
 
-    thresholds: tuple[float, ...]
     windows: tuple[int, ...]
-    inclusive: bool
     padded: bool
     needs_grid = True
 
     def measure(self, frames: Frames) -> Measured:
-        by_threshold = [self._by_window(frames, threshold).values() for threshold in self.thresholds]
+        by_threshold = [self._by_window(frames.where_known(event.threshold), event).values() for event in self.events]
         return {name: sums.mT for name, sums in stacked(_SUMS, by_threshold).items()}
 
-    def _by_window(self, frames: Frames, threshold: float) -> dict[str, Tensor]:
-        counts = window_counts(*frames.events(threshold, self.inclusive), self.windows, padded=self.padded)
+    def _by_window(self, frames: Frames, event: Event) -> dict[str, Tensor]:
+        counts = window_counts(*frames.events(event), self.windows, padded=self.padded)
         rows = [
             [window_total(frames, x * x, size, self.padded) for x in (f - o, f + o)]
             for size, (f, o) in zip(self.windows, counts, strict=True)
@@ -44,9 +44,10 @@ class FSS(BaseDailyMetric):
     F is the share of events in the window around a cell. It is NaN with no event.
 
     Args:
-        thresholds: An event is a value above the threshold. A list adds an axis.
+        thresholds: An event is a value above the threshold. A list adds an axis. It takes maps as `CSI` does.
         windows: The window's size in cells. A list adds an axis.
         inclusive: A value at the threshold is an event too, as in pysteps' FSS.
+        below: An event is a value under the threshold.
         padding: "zeros", as in pysteps, has a window at each scored cell, with no events on excluded cells or
             beyond the grid. "valid", as in scores, keeps the windows that lie wholly on scored cells.
 
@@ -62,13 +63,14 @@ class FSS(BaseDailyMetric):
         thresholds: Any = None,
         windows: Any = None,
         inclusive: bool = False,
+        below: bool = False,
         padding: str = "zeros",
         **options: Any,
     ) -> None:
-        levels, level_labels = check.one_or_many(thresholds, "thresholds")
+        events, level_labels = parse_events(thresholds, inclusive, below)
         sizes, size_labels = check.one_or_many(windows, "windows", check.count)
         padded = check.choice(padding, "padding", ["zeros", "valid"]) == "zeros"
-        super().__init__(Fractions(levels, sizes, check.flag(inclusive, "inclusive"), padded), **options)
+        super().__init__(Fractions(**events, windows=sizes, padded=padded), **options)
         self.axes = {"threshold": level_labels, "window": size_labels}
 
     def score(self, sums: Sums) -> Tensor:
