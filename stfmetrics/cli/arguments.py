@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from stfmetrics.scoring.request import Request, option_name
 
-_FORECASTS = "One for each model: FILE, FILE:VARIABLE or a quoted pattern, with NAME= before it if you like."
-_TRUTH = "The observations: FILE, FILE:VARIABLE or a quoted pattern."
+_FORECASTS = "One for each model: FILE, FILE:VARIABLE, FILE:A,B or a quoted pattern, with NAME= before it if you like."
+_TRUTH = "The observations: FILE, FILE:VARIABLE, FILE:A,B or a quoted pattern."
 _SET = "An option of the preset, such as thresholds=1,5. It may be repeated."
 _SPECIAL: dict[str, tuple[Any, Any]] = {
     "forecasts": (Annotated[list[str] | None, Argument(help=_FORECASTS)], None),

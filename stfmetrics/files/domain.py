@@ -1,7 +1,7 @@
-"""The cells and channels that are scored, and how each file's are brought onto them."""
+"""The cells that are scored, and how each file's cells and channels are brought onto them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,16 @@ class Picker:
 
     #: What to read along each axis of the cells.
     window: Sequence[slice]
-    channels: slice | list[int]
     #: Slices of the window, or flat positions in it.
     cells: tuple[slice, ...] | np.ndarray = ()
     regridder: Regridder | None = None
+    #: What to read along the channel axis, and which of those to keep.
+    channel_window: slice = field(default_factory=lambda: slice(None))
+    channels: list[int] | None = None
 
     def pick(self, values: np.ndarray) -> np.ndarray:
         """From (frame, member, channel, *window)."""
-        values = values[:, :, self.channels]
+        values = values if self.channels is None else values[:, :, self.channels]
         if isinstance(self.cells, tuple):
             return values[(slice(None),) * 3 + self.cells]
         return values.reshape(*values.shape[:3], -1).take(self.cells, -1)
@@ -42,11 +44,10 @@ class Domain:
 
     def __init__(self, truth: Places, forecasts: Sequence[Places], method: Method | None, notes: Notes) -> None:
         self.reference = next((places for places in (truth, *forecasts) if places.is_labelled), truth)
-        labelled = next((places for places in (*forecasts, truth) if places.channels), truth)
-        self.channels, self._channel_keys = labelled.channels, labelled.channel_keys
         self._method, self._notes, self._links = method, notes, dict[Any, np.ndarray | Regridder]()
+        self._pickers: dict[Any, Picker] = {}
         covered = np.ones(self.reference.shape, bool)
-        for places in forecasts:
+        for places in {places.signature: places for places in forecasts}.values():
             link = self._link(places, may_regrid=True)
             covered &= link.covered if isinstance(link, Regridder) else link >= 0
         if not covered.any():
@@ -86,17 +87,32 @@ class Domain:
             raise self._differs(places, may_regrid)
         return self._links[places.signature]
 
-    def picker(self, places: Places, may_regrid: bool = False, all_channels: bool = False) -> Picker:
-        channels = slice(None) if all_channels else self._channel_index(places)
+    def picker(self, places: Places, may_regrid: bool = False, channel_keys: Sequence[str] | None = None) -> Picker:
+        """It takes the channels with these keys, or else all."""
+        if (key := (places.signature, may_regrid)) not in self._pickers:
+            self._pickers[key] = self._cell_picker(places, may_regrid)
+        own = places.channel_keys
+        if own is None or channel_keys is None or own == channel_keys:
+            return self._pickers[key]
+        if absent := [label for label in channel_keys if label not in own]:
+            raise ValueError(
+                f"{places.stored.path} has no channel or level {absent[0]}, only {', '.join(own)}. "
+                "Pick those that every file has with --levels."
+            )
+        index = np.array([own.index(label) for label in channel_keys])
+        kept = None if (np.diff(index) == 1).all() else (index - index.min()).tolist()
+        return replace(self._pickers[key], channel_window=slice(index.min(), index.max() + 1), channels=kept)
+
+    def _cell_picker(self, places: Places, may_regrid: bool) -> Picker:
         whole = [slice(None)] * len(places.dims)
         if places.signature == self.reference.signature and self.shape == places.shape:
-            return Picker(whole, channels)
+            return Picker(whole)
         link = self._link(places, may_regrid)
         needed = True if self.covered is None else self.covered
         if (needed & ~self.cut(link.covered if isinstance(link, Regridder) else link >= 0)).any():
             raise ValueError(f"{places.stored.path} covers only some of the cells that are scored. Give it them all.")
         if isinstance(link, Regridder):
-            return Picker(whole, channels, regridder=link.cropped(self._crop))
+            return Picker(whole, regridder=link.cropped(self._crop))
         index = self.cut(link)
         along = np.unravel_index(np.where(index < 0, index.max(), index), places.shape)
         window = [slice(int(part.min()), int(part.max()) + 1) for part in along]
@@ -105,16 +121,8 @@ class Domain:
         # Slices copy nothing, so use them for a block that is at most reversed.
         for cells in _flips(len(sizes)) if tuple(sizes) == self.shape else ():
             if np.array_equal(np.arange(within.size).reshape(sizes)[cells], within):
-                return Picker(window[: len(whole)], channels, cells)
-        return Picker(window[: len(whole)], channels, within)
-
-    def _channel_index(self, places: Places) -> slice | list[int]:
-        own, wanted = places.channel_keys, self._channel_keys
-        if own is None or wanted is None or own == wanted:
-            return slice(None)
-        if absent := [label for label in wanted if label not in own]:
-            raise ValueError(f"{places.stored.path} has no channel or level {absent[0]}, only {', '.join(own)}.")
-        return [own.index(label) for label in wanted]
+                return Picker(window[: len(whole)], cells)
+        return Picker(window[: len(whole)], within)
 
     def _differs(self, places: Places, may_regrid: bool) -> ValueError:
         pair = (places, self.reference)

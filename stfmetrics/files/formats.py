@@ -22,6 +22,8 @@ from stfmetrics.files.stored import Refusal, Stored, hdf5_variable, numbered_axe
 
 # Attributes by which CF marks other variables as helpers of this one.
 _HELPER_ATTRIBUTES = ("coordinates", "bounds", "ancillary_variables", "cell_measures", "grid_mapping")
+#: A header takes a few kB to keep. Those of further files are read again.
+MOST_KEPT_HEADERS = 2000
 # Formats by their first bytes.
 _SIGNATURES = {
     "classic netCDF": rb"CDF[\x01\x02\x05]",
@@ -46,6 +48,7 @@ class Opener:
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup, self._copies = cleanup, dict[str, str]()
         self._npz_array = lru_cache(maxsize=4)(_npz_array)
+        self._listings: dict[str, list[Stored]] = {}
 
     def variable(self, item: Any, role: str, name: str | None, standard_names: Collection[str] = ()) -> Stored:
         """The named variable, or else the file's only main one, or the only one with one of `standard_names`."""
@@ -58,6 +61,8 @@ class Opener:
 
     def variables(self, item: Any, role: str, wanted: str | None = None) -> list[Stored]:
         """The numeric variables of a file, apart from the coordinates of its axes."""
+        if isinstance(item, str) and any(one.name == wanted for one in self._listings.get(item, ())):
+            return self._listings[item]
         path = shown(item) if isinstance(item, str) else role
         with reading(path):
             found = self._open(item, path, wanted) if isinstance(item, str) else _from_memory(item, path)
@@ -65,6 +70,14 @@ class Opener:
         if not usable:
             raise ValueError(f"{path} holds no numbers to score. In netCDF and Zarr, only the root group is read.")
         return usable
+
+    def remember(self, item: Any, role: str, wanted: str | None) -> list[Stored]:
+        """`variables`, kept so that the file's header is read once however many of them are scored."""
+        variables = self.variables(item, role, wanted)
+        self.close_later(variables[0]).close()
+        if isinstance(item, str) and len(self._listings) < MOST_KEPT_HEADERS:
+            self._listings[item] = variables
+        return variables
 
     def close_later(self, stored: Stored) -> Stored:
         self._cleanup.callback(stored.close)
@@ -126,8 +139,7 @@ def _choose(variables: list[Stored], name: str | None, standard_names: Collectio
         found = main_variables(variables)
         found = [one for one in found if one.variable.attrs.get("standard_name") in standard_names] or found
     elif not (found := [one for one in variables if name.lstrip("/") in (one.name, one.alias)]):
-        several = " One variable is scored in a run." if "," in name else ""
-        raise ValueError(f"{path} has no variable {name!r}. It has: {', '.join(v.name for v in variables)}.{several}")
+        raise ValueError(f"{path} has no variable {name!r}. It has: {', '.join(v.name for v in variables)}.")
     if not found or not found[0].variable.size:
         raise ValueError(f"{path} holds no numbers to score.")
     if len(found) > 1:

@@ -6,12 +6,14 @@ end at the same step, and drop the start of each period.
 
 from collections import Counter
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from stfmetrics._extras import require_extra
+from stfmetrics.files.location import split_names
 from stfmetrics.files.stored import Refusal, Stored, on_demand
 
 # Messages that agree in these are one variable. The first three go into its name where two would share one.
@@ -19,6 +21,8 @@ _VARIABLE_KEYS = ("cfVarName", "typeOfLevel", "stepType", "paramId", "md5GridSec
 # They tell apart the parameters that ecCodes does not know, whose `paramId` is 0.
 _PARAMETER_KEYS = ("discipline", "parameterCategory", "parameterNumber", "indicatorOfParameter")
 _TIMES = ["start", "begin", "end"]
+# A grid's latitudes and longitudes can take megabytes, so all its variables in all files share one copy.
+_degrees: WeakValueDictionary[tuple[str, str], np.ndarray] = WeakValueDictionary()
 
 
 def open_grib(local: str, path: str, wanted: str | None) -> list[Stored]:
@@ -33,10 +37,11 @@ def open_grib(local: str, path: str, wanted: str | None) -> list[Stored]:
         place = (message.get("number", 0), message.get("level:float", 0.0))
         groups.setdefault(key, []).append((offset, *place, *_times(message)))
     names = _names(list(groups))
+    chosen = split_names(wanted) if wanted and set(split_names(wanted)) <= set(names) else names
     return [
         _variable(stream, path, name, pd.DataFrame(rows, columns=["offset", "member", "level", *_TIMES]))
         for name, rows in zip(names, groups.values(), strict=True)
-        if name == wanted or wanted not in names
+        if name in chosen
     ]
 
 
@@ -97,7 +102,9 @@ def _variable(stream: Any, path: str, name: str, messages: pd.DataFrame) -> Stor
         return values[(..., *key[3:])]
 
     others = {
-        role: xr.Variable(one.dimensions, one.data, one.attributes)
+        role: xr.Variable(
+            one.dimensions, _degrees.setdefault((first["md5GridSection"], role), one.data), one.attributes
+        )
         for role, one in described.items()
         if role in ("latitude", "longitude")
     }

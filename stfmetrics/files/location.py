@@ -1,4 +1,4 @@
-"""Where an input is: `[NAME=]FILE[:VARIABLE]`, with FILE a path, a URL or a pattern; or objects in memory."""
+"""Where an input is: `[NAME=]FILE[:VARIABLE,...]`, with FILE a path, a URL or a pattern; or objects in memory."""
 
 import glob
 import os
@@ -27,7 +27,7 @@ class Location:
         if not isinstance(given, list | tuple):
             return cls(role, (given,))
         if not (parts := [cls.of(one, role) for one in given]) or len({part.variable for part in parts}) > 1:
-            raise ValueError(f"The list for {role} must hold at least one file, and name only one variable.")
+            raise ValueError(f"The list for {role} must hold at least one file, and name the same variables for each.")
         return replace(parts[0], items=tuple(item for part in parts for item in part.items))
 
     @classmethod
@@ -45,8 +45,16 @@ class Location:
             f"No file matches {shown(text)!r}. Give FILE, FILE:VARIABLE, or a quoted pattern such as 'fc/*.nc'."
         )
 
+    @property
+    def variables(self) -> list[str]:
+        return split_names(self.variable)
+
     def __str__(self) -> str:
         return self.pattern if len(self.items) == 1 else f"{self.pattern} ({len(self.items)} files)"
+
+
+def split_names(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
 def is_url(path: str) -> bool:

@@ -89,7 +89,7 @@ class Overlays:
         if not dims or len(others) > 1:
             raise ValueError(f"{stored.path}:{stored.name} has shape {stored.variable.shape}, and must be a map.")
         places = Places(stored, with_coordinates(stored, dims | dict(zip("C", others, strict=False)), roles))
-        picker = self._domain.picker(places, all_channels=True)
+        picker = self._domain.picker(places)
         raw = stored.read(dict(zip(places.dims, picker.window, strict=True)))
         raw = np.moveaxis(raw, [list(stored.sizes).index(dim) for dim in places.dims], range(-len(dims), 0))
         decode = Decoder(stored, Conversion(), Missing("ignore", keeps_flags=True))
@@ -151,6 +151,8 @@ def climatology_frames(source: Source, frames: np.ndarray, date_part: Callable[[
             raise ValueError(f"{source.location} has a {cycle} twice. Give --climatology a mean over the years.")
         places = pd.Index(labels).get_indexer(wanted.ravel()).reshape(frames.shape)
         if (places < 0).any():
-            raise ValueError(f"{source.location} lacks {cycle} {wanted[places < 0][0]}. Give --climatology them all.")
+            absent = wanted[places < 0][0]
+            fix = " For 31 December of a leap year, repeat day 365 as day 366." * int(absent == 366)
+            raise ValueError(f"{source.location} lacks {cycle} {absent}. Give --climatology them all.{fix}")
         found = found * len(labels) + places
     return found

@@ -120,7 +120,7 @@ class Places:
     @cached_property
     def signature(self) -> tuple[Any, ...]:
         """Equal for the same cells in the same order. Of a map of coordinates, only the corners are read."""
-        parts: list[Any] = [self.shape, tuple(self.channel_keys or ()), tuple(self.point_names or ())]
+        parts: list[Any] = [self.shape, tuple(self.point_names or ())]
         for name in dict.fromkeys([*self.rulers, *map(self.axes.coordinates.get, ("latitude", "longitude"))]):
             if (variable := self._over_cells(name)) is not None:
                 if variable.ndim == 2:

@@ -37,6 +37,14 @@ class Schedule:
     initial: np.ndarray | None
     observed: Timeline
 
+    @property
+    def truth_with_starts(self) -> np.ndarray:
+        """`truth`, after a column for the start if persistence needs it."""
+        return self.truth if self.initial is None else np.column_stack([self.initial, self.truth])
+
+    def describe_leads(self) -> str:
+        return f"{len(self.leads)}, from {self.leads[0]:g} to {self.leads[-1]:g} {self.lead_unit or ''}".rstrip()
+
     def date_part(self, frames: np.ndarray, name: str) -> np.ndarray | None:
         """The month, day or hour of some of the truth's frames, or None if they have no dates."""
         if not self.observed.has("when"):
@@ -93,7 +101,7 @@ def make_schedule(
         None if initial is None else initial[kept],
         observed,
     )
-    notes.facts["Leads"] = f"{len(labels)}, from {labels[0]:g} to {labels[-1]:g} {unit or ''}".rstrip()
+    notes.facts["Leads"] = schedule.describe_leads()
     notes.facts["Starts left out"] = "; ".join(f"{count} {why}" for why, count in left_out.items() if count) or "none"
     if unseen := int((table == ABSENT).all(0).sum()):
         notes.warnings.append(f"{unseen} leads have no truth at any start, so their scores are NaN.")

@@ -1,7 +1,7 @@
 """A variable over one file or many, as numbered frames of shape (member, channel, *cells)."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 from stfmetrics.files.axes import Axes
 from stfmetrics.files.decoding import Decoder, Missing, zero_is_in_doubt
 from stfmetrics.files.domain import Domain, Picker
-from stfmetrics.files.formats import Opener
+from stfmetrics.files.formats import MOST_KEPT_HEADERS, Opener
 from stfmetrics.files.location import Location, shown
 from stfmetrics.files.notes import Notes
 from stfmetrics.files.places import Places
@@ -24,8 +24,8 @@ from stfmetrics.files.units import Conversion, units_of
 _BLOCK_BYTES = 128 * 2**20
 # Each open file has a chunk cache of its own.
 _MOST_OPEN_FILES = 4
-# A header takes a few kB to keep. Those of further files are read again.
-_MOST_KEPT_HEADERS = 2000
+# Frames with more than this between them are read apart, as a climatology's last and first days are.
+_MOST_SKIPPED_BYTES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +68,16 @@ class Source:
         lines, shapes, names, absent = [], [], set(), 0
         for owner in notes.track(range(len(location.items)), f"Indexing {location.pattern}"):
             stored = self._stored(owner)
-            if owner < _MOST_KEPT_HEADERS:
+            if owner < MOST_KEPT_HEADERS:
                 self._headers.append(replace(stored, others={}))
             axes = find_axes(stored)
             places, members = Places(stored, axes), _members(stored, axes)
-            if places.signature not in places_seen:
-                places_seen[places.signature] = places
+            if (kind := (places.signature, tuple(places.channel_keys or ()))) not in places_seen:
+                places_seen[kind] = places
                 # Its coordinates are read later.
                 opener.close_later(stored)
             own = (units_of(stored.variable.attrs), members, zero_is_in_doubt(stored))
-            form = Form(axes, places_seen[places.signature], *own)
+            form = Form(axes, places_seen[kind], *own)
             self.forms.append(known.setdefault((repr(axes), form.places, *own), form))
             shapes.append([*(stored.sizes[dim] for dim in axes.along("BT")), 1, 1][:2])
             names |= {stored.name} if stored.has_axis_names else set()
@@ -98,7 +98,8 @@ class Source:
                 notes.facts[f"Frames without a time in {location}"] = f"{untimed}, left out"
             if len({form.members for form in known.values()}) > 1:
                 self._join_members()
-        self._pickers = {places: Picker([slice(None)] * len(places.dims), slice(None)) for places in self.all_places}
+        self._pickers = {places: Picker([slice(None)] * len(places.dims)) for places in self.all_places}
+        self.cell_shape = self.places.shape
         self.convert(lambda *_: Conversion())
 
     def _require_alike(self, names: set[str], forms: Collection[Form]) -> None:
@@ -138,21 +139,18 @@ class Source:
         picker = self._pickers[self.places]
         cells = math.prod(len(range(size)[cut]) for size, cut in zip(self.places.shape, picker.window, strict=False))
         cells = max(cells, picker.regridder.covered.size if picker.regridder else 1)
-        return self.members * _channels(self.places) * cells * max(self.sample.variable.dtype.itemsize, 4)
-
-    def describe(self) -> str:
-        units = f"in {self.units}" if self.units else "with no units"
-        return f"{self.location}: {self.sample.name} {units}; {self.forms[0].axes.describe(self.sample.sizes)}"
+        return self.members * self.channels * cells * max(self.sample.variable.dtype.itemsize, 4)
 
     def path_of(self, owner: int) -> str:
         item = self.location.items[owner]
         return shown(item) if isinstance(item, str) else self.location.pattern
 
-    def align(self, domain: Domain, may_regrid: bool) -> None:
-        """From now on, give the domain's channels and cells."""
-        self._pickers = {places: domain.picker(places, may_regrid) for places in self.all_places}
-        if domain.channels is not None and self.places.channels is not None:
-            self.channels = len(domain.channels)
+    def align(self, domain: Domain, may_regrid: bool, channel_keys: Sequence[str] | None) -> None:
+        """From now on, give these channels, on the domain's cells."""
+        self._pickers = {places: domain.picker(places, may_regrid, channel_keys) for places in self.all_places}
+        self.cell_shape = domain.shape
+        if channel_keys is not None and self.places.channels is not None:
+            self.channels = len(channel_keys)
 
     def convert(self, find: Callable[[str | None, float | None, str], Conversion]) -> None:
         """From now on, convert values by `find(units, seconds in the period, path)`."""
@@ -214,6 +212,8 @@ class Source:
         per_block, picker = self._rows_per_block(owner), self._pickers[self.forms[owner].places]
         all_rows, all_columns = np.divmod(frames - self.first_frames[owner], self.shapes[owner, 1])
         apart = np.diff(all_rows // per_block) != 0 if per_block > 1 else np.diff(all_rows) > 1
+        if per_block == 1:
+            apart |= self._wide_gaps(all_rows, all_columns)
         breaks, pieces = np.flatnonzero(apart) + 1, []
         for rows, columns in zip(np.split(all_rows, breaks), np.split(all_columns, breaks), strict=True):
             if per_block > 1:
@@ -226,6 +226,12 @@ class Source:
             )
         is_own_copy = isinstance(self.location.items[owner], str)
         return picker.regrid(self.decoder(frames[0])(picker.pick(_joined(pieces)), may_write=is_own_copy))
+
+    def _wide_gaps(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Where to part a run of frames, so that the rectangle around each part holds few others."""
+        if (np.diff(np.unique(columns)).max(initial=1) - 1) * self.frame_bytes <= _MOST_SKIPPED_BYTES:
+            return np.zeros(len(rows) - 1, bool)
+        return (np.diff(rows) > 0) | (np.diff(columns) > 1)
 
     def _rows_per_block(self, owner: int) -> int:
         """How many rows lie so close together in the file that reading one costs as much as reading all."""
@@ -248,12 +254,20 @@ class Source:
         stored, form = self._stored(owner), self.forms[owner]
         table, cells = form.axes.along("BT"), form.axes.along("HWP")
         cuts = zip([*table, *cells], [*(rows, columns)[: len(table)], *self._pickers[form.places].window], strict=True)
-        values, dims = stored.read(dict(cuts)), list(stored.sizes)
+        levels = dict.fromkeys(form.axes.along("C"), self._pickers[form.places].channel_window)
+        values, dims = stored.read(dict(cuts) | levels), list(stored.sizes)
         wanted: list[Any] = [*[*table, None, None][:2], *map(form.axes.dims.get, "MC"), *cells]
         wanted += [] if cells else [None, None]
         order = [dims.index(dim) for dim in wanted if dim is not None]
         shape = [1 if dim is None else values.shape[dims.index(dim)] for dim in wanted]
         return values.transpose(*order, *(axis for axis in range(len(dims)) if axis not in order)).reshape(shape)
+
+
+def describe(location: Location, sources: Sequence[Source]) -> str:
+    """An input's variables, and the axes of the one that has the most."""
+    names = ", ".join(f"{one.sample.name} {f'in {one.units}' if one.units else 'with no units'}" for one in sources)
+    widest = max(sources, key=lambda one: len(one.forms[0].axes.dims))
+    return f"{location}: {names}; {widest.forms[0].axes.describe(widest.sample.sizes)}"
 
 
 def _channels(places: Places) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from stfmetrics.files.schedule import ABSENT, Schedule
-from stfmetrics.files.source import Source
+from stfmetrics.files.stack import Stack
 
 T = TypeVar("T")
-Check = Callable[[np.ndarray, np.ndarray], None]
 
 #: The size of a batch of all the forecasts. Under 32 MB, the allocator reuses memory and needs no fresh pages.
 BATCH_BYTES = 24 * 2**20
@@ -28,7 +27,7 @@ KEPT_BYTES = 512 * 2**20
 class Normals:
     """A climatology, and its frames for the schedule's valid times and for its starts."""
 
-    source: Source
+    source: Stack
     at_valid: np.ndarray
     at_start: np.ndarray | None
 
@@ -37,8 +36,8 @@ class Normals:
 class Aligned:
     """Everything that is read in a run, on the same cells and in the same units."""
 
-    truth: Source
-    forecasts: Mapping[str, Source]
+    truth: Stack
+    forecasts: Mapping[str, Stack]
     schedule: Schedule
     baselines: tuple[str, ...] = ()
     normals: Normals | None = None
@@ -104,10 +103,10 @@ class _Table:
 class _Shelf:
     """Reads tables of frames in turn, and keeps each frame on the device until its last use."""
 
-    def __init__(self, source: Source, tables: Iterable[np.ndarray], device: torch.device, check: Check | None) -> None:
-        self._source, self._device, self._check = source, device, check
+    def __init__(self, source: Stack, tables: Iterable[np.ndarray], device: torch.device) -> None:
+        self._source, self._device = source, device
         self._kept: dict[int, tuple[Tensor, np.ndarray]] = {}
-        self._uses = np.zeros(source.first_frames[-1], np.int64)
+        self._uses = np.zeros(len(source.parts), np.int64)
         for table in tables:
             np.add.at(self._uses, table[table != ABSENT], 1)
 
@@ -121,8 +120,6 @@ class _Shelf:
         self._kept = {frame: one for frame, one in held.items() if self._uses[frame] > 0}
         if len(new := frames[~np.isin(frames, list(held))]):
             read = self._source.read(new)
-            if self._check:
-                self._check(new, read)
             values, gaps = to_device(read, self._device), np.isnan(read[:, 0])
             room = KEPT_BYTES // read[0].nbytes - len(self._kept)
             for place in np.flatnonzero(self._uses[new] > 0)[: max(room, 0)]:
@@ -149,7 +146,6 @@ class Stream:
     Args:
         allowed: The cells that the masks keep. It serves only to count the cells that are left out.
         whole_samples: Never cut a start's leads over several portions.
-        check: Called with the truth's frames and their values, as they are read.
     """
 
     def __init__(
@@ -159,22 +155,22 @@ class Stream:
         device: torch.device,
         allowed: np.ndarray | None = None,
         whole_samples: bool = False,
-        check: Check | None = None,
     ) -> None:
         self._aligned, self._device, self._allowed, schedule = aligned, device, allowed, aligned.schedule
         leads = len(schedule.leads)
         sources = list(aligned.forecasts.values()) or [aligned.truth]
-        frames = max(BATCH_BYTES // sum(one.frame_bytes for one in sources), 1)
+        frame_bytes = sum(one.frame_bytes for one in sources)
+        frames = max(BATCH_BYTES // frame_bytes, 1)
         # A few times the usual size is better than leads in pieces, which cannot share the truth between starts.
-        lead_step = leads if whole_samples or leads <= 8 * frames else frames
+        lead_step = leads if whole_samples or leads * frame_bytes <= 8 * BATCH_BYTES else frames
         cuts = itertools.product(_pieces(starts, max(frames // leads, 1)), _pieces(range(leads), lead_step))
         self.cuts = [cut for cut in cuts if (schedule.truth[cut] != ABSENT).any()]
         self._lacks_everywhere = lru_cache(maxsize=len(sources))(self._members_lacking)
         tables = (_with_start(schedule.truth, schedule.initial, *cut) for cut in self.cuts)
-        self._truth = _Shelf(aligned.truth, tables, device, check)
+        self._truth = _Shelf(aligned.truth, tables, device)
         if normals := aligned.normals:
             tables = (_with_start(normals.at_valid, normals.at_start, *cut) for cut in self.cuts)
-            self._normals = _Shelf(normals.source, tables, device, None)
+            self._normals = _Shelf(normals.source, tables, device)
 
     def __iter__(self) -> Iterator[Portion]:
         return itertools.starmap(self._portion, self.cuts)

@@ -1,6 +1,7 @@
 """Fingerprints of a run's inputs, by which `merge` knows that jobs read the same data."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,12 @@ def are_same(first: Fingerprint, second: Fingerprint) -> bool:
     return first[1] == second[1] if first[1] and second[1] else first[0] == second[0]
 
 
-def fingerprints(source: Source, opener: Opener) -> dict[str, Fingerprint]:
-    """Each file's, by its full path."""
-    items = source.location.items
+def fingerprints(sources: Sequence[Source], opener: Opener) -> dict[str, Fingerprint]:
+    """Of the variables of one input: each file's, by its full path."""
+    items = [item for source in sources for item in source.location.items]
     if not all(isinstance(item, str) for item in items):
-        return {(name := _sampled(source)): [name, name]}
-    listings = {item: _listing(item, opener) for item in items}
+        return {name: [name, name] for name in map(_sampled, sources)}
+    listings = {item: _listing(item, opener) for item in dict.fromkeys(items)}
     is_small = sum(size for listing in listings.values() for _, size, _ in listing) <= _MOST_HASHED_BYTES
     found: dict[str, Fingerprint] = {}
     for item, listing in listings.items():

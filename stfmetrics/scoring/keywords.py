@@ -51,8 +51,8 @@ def score_keywords(request: Request, recipe: Recipe, parts: Assembly, maps: Over
     options = {**settings, "leads": parts.aligned.schedule.leads}
     options |= {"bootstrap": request.bootstrap} if request.bootstrap else {}
     options |= {"groups": _GROUPS[request.group_by][0]} if request.group_by else {}
-    if domain.channels and len(domain.channels) > 1 and recipe.chosen.get("per_channel", True):
-        options["channels"] = recipe.chosen.get("channels", domain.channels)
+    if channels := _channels(recipe, parts):
+        options["channels"] = channels
     for key in {"mask", "land_mask", "cell_area"} & set(settings):
         options[key] = maps.areas(settings[key]) if key == "cell_area" else maps.mask(settings[key], key)
     for names, supply in recipe.needs.supplied:
@@ -75,6 +75,18 @@ def score_keywords(request: Request, recipe: Recipe, parts: Assembly, maps: Over
     given = {"Mask": request.mask, "Weights": request.weights, "Regions": request.regions}
     notes.facts |= {heading: _described(one) for heading, one in given.items() if one is not None}
     return options
+
+
+def _channels(recipe: Recipe, parts: Assembly) -> Any:
+    """The names that the user gave, in the files' order if they are the files' own."""
+    found, chosen = parts.channels or [], recipe.chosen.get("channels")
+    if not recipe.chosen.get("per_channel", True) or (len(found) < 2 and not recipe.needs.all_variables):
+        return chosen
+    if isinstance(chosen, list | tuple) and list(chosen) != found and set(chosen) == set(found):
+        if "denormalize" in recipe.chosen:
+            raise ValueError(f"The files have the channels in the order {', '.join(found)}. Name them in that order.")
+        return found
+    return found if chosen is None else chosen
 
 
 def group_table(group_by: str | None, schedule: Schedule) -> np.ndarray | None:

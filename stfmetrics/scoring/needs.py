@@ -74,7 +74,7 @@ def _degrees(_: Aligned, domain: Domain, notes: Notes) -> dict[str, Any]:
 
 
 def _byte_range(aligned: Aligned, _: Domain, notes: Notes) -> dict[str, Any]:
-    if not holds_bytes(aligned.truth):
+    if not all(map(holds_bytes, aligned.truth.sources)):
         return {}
     notes.facts["Data range"] = f"{BYTE_RANGE}, since the truth holds bytes"
     return {"data_range": BYTE_RANGE}
@@ -92,6 +92,10 @@ class Needs:
     anomalies: bool = False
     #: Options that the files supply, unless the user has set one of them.
     supplied: tuple[tuple[tuple[str, ...], Supplier], ...] = ()
+    #: It scores every variable and level that the files share, each under its own name.
+    all_variables: bool = False
+    #: It gains an ensemble's scores when the layout has members.
+    adapts_to_members: bool = False
     #: A class whose options the preset passes on.
     passes_on: type | None = None
 

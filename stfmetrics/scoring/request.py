@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from stfmetrics.core.options import plain
 from stfmetrics.files.axes import TimeMeaning
 from stfmetrics.files.decoding import RangePolicy
+from stfmetrics.files.location import split_names
 from stfmetrics.files.regridding import Method
 from stfmetrics.files.starts import StartFrom
 from stfmetrics.files.timeline import Match, Timing
@@ -41,9 +43,18 @@ class Request:
     layout: str | None = _option("The axes of files that do not name them, such as NHWT.", _FILES)
     truth_layout: str | None = _option("The truth's axes, where they differ from --layout.", _FILES)
     forecast_scale: Any = _option(
-        "The factor from the forecasts to the truth's units, such as 255 or 1/255.", _FILES, "X", typed=str | None
+        "The factor from the forecasts to the truth's units, such as 255 or 1/255, or by variable: z=9.81,tp=0.001.",
+        _FILES,
+        "X",
+        typed=str | None,
     )
-    truth_units: str | None = _option("The truth's units, in place of what its file says.", _FILES)
+    truth_units: Any = _option(
+        "The truth's units, in place of what its file says, or by variable: t2m=K,tp=m.",
+        _FILES,
+        "UNITS",
+        typed=str | None,
+    )
+    levels: Any = _option("Score only these levels, such as 500,850.", _FILES, "A,B", typed=str | None)
     missing_value: Any = _option(
         "A stored number that means no data. It may be repeated.", _FILES, "X", typed=list[str] | None
     )
@@ -100,20 +111,27 @@ class Request:
     def timing(self) -> Timing:
         return Timing(**{one.name: getattr(self, one.name) for one in fields(Timing)})
 
+    def factor_for(self, variable: str) -> float | None:
+        return _factor(_for_variable(self.forecast_scale, variable))
+
+    def units_for(self, variable: str) -> str | None:
+        return _for_variable(self.truth_units, variable)
+
+    def require_known_variables(self, units: Mapping[str, str | None]) -> None:
+        """One factor or unit must not reach variables of other units. `units` has the truth's, by variable."""
+        for option, given in (("--forecast-scale", self.forecast_scale), ("--truth-units", self.truth_units)):
+            if unknown := [name for name in _by_variable(given) if name not in units]:
+                raise ValueError(f"{option} names {unknown[0]!r}, and the truth's variables are {', '.join(units)}.")
+            if given is not None and not _by_variable(given) and len(set(units.values())) > 1:
+                raise ValueError(
+                    f"The variables differ in their units, so {option} must say which it is for, as in "
+                    f"{next(iter(units))}={given}."
+                )
+
     @property
-    def factor(self) -> float | None:
-        if self.forecast_scale is None:
-            return None
-        top, slash, bottom = str(self.forecast_scale).partition("/")
-        try:
-            factor = float(top) / (float(bottom) if slash else 1)
-        except (ValueError, ZeroDivisionError):
-            factor = math.nan
-        if not math.isfinite(factor) or not factor:
-            raise ValueError(
-                f"--forecast-scale must be a number other than 0, such as 255 or 1/255, not {self.forecast_scale!r}."
-            )
-        return factor
+    def level_keys(self) -> list[str]:
+        given = split_names(self.levels) if isinstance(self.levels, str) else _listed(plain(self.levels))
+        return list(dict.fromkeys(level if isinstance(level, str) else f"{level:g}" for level in given))
 
     @property
     def missing_codes(self) -> tuple[float, ...]:
@@ -139,7 +157,11 @@ class Request:
     def record(self) -> dict[str, Any]:
         """The options that jobs must share if they are to merge."""
         given = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in _FREE_BETWEEN_JOBS}
-        given |= {"forecast_scale": self.factor, "missing_value": list(self.missing_codes)}
+        factors = {name: _factor(factor) for name, factor in _by_variable(self.forecast_scale).items()}
+        given |= {"forecast_scale": factors or _factor(self.forecast_scale), "missing_value": list(self.missing_codes)}
+        given["truth_units"] = _by_variable(self.truth_units) or self.truth_units
+        # Jobs from before these options have None for them.
+        given |= {"levels": self.level_keys or None}
         given["climatology"] = "given" if self.climatology is not None else None
         return {option_name(name): getattr(value, "item", lambda x=value: x)() for name, value in given.items()}
 
@@ -167,6 +189,30 @@ def _choices(annotation: Any) -> tuple[str, ...]:
 
 def _listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _by_variable(given: Any) -> dict[str, Any]:
+    """From a dict, or from text such as t2m=K,tp=m. It is empty for one value for all variables."""
+    if isinstance(given, str) and "=" in given:
+        return {name.strip(): value.strip() for name, _, value in (one.partition("=") for one in split_names(given))}
+    return dict(given) if isinstance(given, Mapping) else {}
+
+
+def _for_variable(given: Any, variable: str) -> Any:
+    return own.get(variable) if (own := _by_variable(given)) else given
+
+
+def _factor(given: Any) -> float | None:
+    if given is None:
+        return None
+    top, slash, bottom = str(given).partition("/")
+    try:
+        factor = float(top) / (float(bottom) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        factor = math.nan
+    if not math.isfinite(factor) or not factor:
+        raise ValueError(f"--forecast-scale must be a number other than 0, such as 255 or 1/255, not {given!r}.")
+    return factor
 
 
 def _require_kind(option: str, value: Any, annotation: Any) -> None:

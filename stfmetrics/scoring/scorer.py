@@ -48,11 +48,12 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
     aligned, schedule = parts.aligned, parts.aligned.schedule
     options = score_keywords(request, recipe, parts, Overlays(opener, parts.domain), notes)
     scorer = Scorer(recipe, options, parts, group_table(request.group_by, schedule), request.block)
-    allowed, check = _allowed_cells(recipe.chosen | options, parts.domain.shape), None
+    allowed = _allowed_cells(recipe.chosen | options, parts.domain.shape)
     if "denormalize" not in recipe.chosen and request.valid_range != "ignore":
-        check = Possible(parts.scale, parts.preset_units, allowed)
-        for source in aligned.forecasts.values() if parts.preset_units == "1" and not request.factor else ():
-            require_fraction(source, allowed)
+        aligned.truth.checks = [Possible(one.scale, one.preset_units, allowed) for one in parts.quantities]
+        for one in (one for one in parts.quantities if one.preset_units == "1" and not one.factor):
+            for source in one.forecasts.values():
+                require_fraction(source, allowed)
     starts = share(range(len(schedule.starts)), *shard)
     if not starts:
         raise ValueError(f"--shard {request.shard} gets none of the {len(schedule.starts)} starts. Use fewer shards.")
@@ -60,10 +61,10 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
     if len(set(team.gather(whole))) > 1:
         raise ValueError("The ranks found different starts. Make sure that every node sees the same files.")
     is_kept = request.out is not None and team.rank == 0
-    inputs = {role: fingerprints(source, opener) for role, source in parts.sources.items() if is_kept}
+    inputs = {role: fingerprints(sources, opener) for role, sources in parts.sources.items() if is_kept}
     notes.announce(notes.facts | {"Device": f"{device.type}, {team.size} {'ranks' if team.size > 1 else 'rank'}"})
 
-    stream = Stream(aligned, share(starts, team.rank, team.size), device, allowed, scorer.needs_whole_samples, check)
+    stream = Stream(aligned, share(starts, team.rank, team.size), device, allowed, scorer.needs_whole_samples)
     cells: Counter[str] = Counter()
     with closing(read_ahead(iter(stream))) as portions:
         for _, portion in zip(notes.track(stream.cuts, "Scoring batches"), portions, strict=True):
@@ -75,11 +76,11 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
         raise ValueError("No cell is left to score. Check the truth's fill values and flags, --valid-range and --mask.")
 
     results, cautions = scorer.results(team)
-    named = {role: one.sample for role, one in parts.sources.items() if one.sample.has_axis_names}
-    variables = {f"the variable of {role}": sample.name for role, sample in named.items()}
+    named = {role: sources for role, sources in parts.sources.items() if sources[0].sample.has_axis_names}
+    variables = {f"the variable of {role}": ",".join(x.sample.name for x in own) for role, own in named.items()}
     return Run(
         results=results,
-        units=parts.scale.scored,
+        units=parts.shared_units,
         lead_unit=schedule.lead_unit,
         variable=variables.get("the variable of the truth"),
         facts=notes.facts,
