@@ -35,7 +35,7 @@ def merge(results: Iterable[Result]) -> Result:
         if any(shard is earlier for earlier in shards[:position]):
             raise ValueError(f"Result {position} is in the list twice, so its samples would count twice.")
         state.add(shard.tallies)
-    return build_result(first.metrics, state, single=first.single, preset=first.preset)
+    return replace(build_result(first.metrics, state, single=first.single, preset=first.preset), coords=first.coords)
 
 
 def compare(a: Result, b: Result, level: float = 0.95, *, overall: bool = False) -> Any:

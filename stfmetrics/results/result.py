@@ -84,6 +84,8 @@ class Result:
     tallies: State = field(repr=False)
     #: The recipes and sums of the metrics that `load` could not build, so that saving again loses nothing.
     unbuilt: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: Where the cells of its maps are: for each name, such as "lat", its "dims", "data" and "attrs".
+    coords: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
 
     def unwrap(self, by_key: dict[str, Any]) -> Any:
         """A dict by key for a suite, and its one value for a single metric."""

@@ -24,6 +24,7 @@ def save_result(result: Result, path: str | os.PathLike[str]) -> None:
         "written_by": stfmetrics.__version__,
         "single": result.single,
         "preset": result.preset,
+        "coords": result.coords,
         # The extent follows from the tallies.
         "scores": {
             key: {n: x for n, x in vars(score).items() if n != "extent"} for key, score in result.scores.items()
@@ -75,7 +76,7 @@ def _result(content: Mapping[str, Any]) -> Result:
             # The settings have the regions in the order of the sums.
             order = [fields["settings"]["regions"].index(name) for name in axes.get("region", ())]
             scores[key] = Score(**fields, extent=_extent_of_unbuilt(unbuilt[key]["tallies"], order))
-    return Result(scores, content["single"], content["preset"], metrics, state, unbuilt)
+    return Result(scores, content["single"], content["preset"], metrics, state, unbuilt, content.get("coords", {}))
 
 
 def _extent_of_unbuilt(saved: Saved, region_order: list[int]) -> Extent | None:
