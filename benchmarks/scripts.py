@@ -169,3 +169,19 @@ def brier(members, t, thresholds):
 @frame_by_frame
 def ranks(members, t):
     return np.bincount((members < t).sum(0, dtype=np.uint8).ravel(), minlength=len(members) + 1)
+
+
+@frame_by_frame
+def energy(members, t):
+    """By products in float32, which is the quickest way, and loses the distance of nearly equal members."""
+    errors = (members - t).reshape(len(members), -1)
+    products = errors @ errors.T
+    own = products.diagonal()
+    return np.sqrt(own).mean() - np.sqrt(np.maximum(own + own[:, None] - 2 * products, 0)).mean() / 2
+
+
+@frame_by_frame
+def scoringrules_energy(members, t):
+    import scoringrules
+
+    return scoringrules.es_ensemble(t.ravel(), members.reshape(len(members), -1), backend="numba")

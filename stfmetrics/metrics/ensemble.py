@@ -49,14 +49,21 @@ class EnsembleDistances(Statistic, name="ensemble_distances"):
         distance = frames.total(stored(added(error.abs() for error in errors)))
         # In sorted order, each member is the larger one in as many pairs as there are members below it.
         gaps = ((errors[-1 - rank] - errors[rank]) * (size - 1 - 2 * rank) for rank in range((size + 1) // 2))
-        # An absent member stands at the truth, where its pairs add up to `distance`.
-        pairs = frames.total(stored(added(gaps))) - (size - count) * distance
-        return {
-            "error": distance / count,
-            "spread": pairs / count**2,
-            "fair_spread": pairs / (count * (count - 1) + (count == 1)),
-            "cells": frames.cells,
-        }
+        return {**distance_terms(distance, frames.total(stored(added(gaps))), size, count), "cells": frames.cells}
+
+
+def distance_terms(distance: Tensor, pairs: Tensor, size: int, count: Tensor | int) -> dict[str, Tensor]:
+    """The terms of CRPS, from the summed distances of `size` members from the truth and of their pairs.
+
+    Only `count` of the members are present.
+    """
+    # An absent member stands at the truth, where its pairs add up to `distance`.
+    pairs = pairs - (size - count) * distance
+    return {
+        "error": distance / count,
+        "spread": pairs / count**2,
+        "fair_spread": pairs / (count * (count - 1) + (count == 1)),
+    }
 
 
 class CRPS(EnsembleMetric):

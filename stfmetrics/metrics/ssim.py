@@ -1,9 +1,11 @@
 """Structural similarity."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
@@ -24,6 +26,13 @@ class Similarity(Statistic, name="similarity"):
     pixels: Pixels
     needs_grid = True
 
+    @classmethod
+    def of(cls, span: float, window_size: Any, sigma: float | None, k1: Any, k2: Any) -> Self:
+        """The textbook form for data of this span, from a score's options."""
+        size = check.odd(window_size, "window_size", least=3)
+        constants = [(check.number(k, name, above=0) * span) ** 2 for name, k in (("k1", k1), ("k2", k2))]
+        return cls(size, sigma, constants[0], constants[1], padded=False, pixels=Pixels())
+
     @cached_property
     def window(self) -> list[float]:
         offsets = range(-(self.size // 2), self.size // 2 + 1)
@@ -35,11 +44,14 @@ class Similarity(Statistic, name="similarity"):
 
     def measure(self, frames: Frames) -> Measured:
         window = Smoothing(frames, self.window, self.padded)
-        return {"similarity": 4 * window.total(self._quarter_of_ssim(frames, window)), "positions": window.total(None)}
+        quarter = torch.mul(*self.half_factors(window, *pixel_fields(frames, self.pixels), self.typical(frames)))
+        return {"similarity": 4 * window.total(quarter), "positions": window.total(None)}
 
-    def _quarter_of_ssim(self, frames: Frames, window: Smoothing) -> Tensor:
-        preds, target = pixel_fields(frames, self.pixels)
-        p, t = self._typical(frames, "preds"), self._typical(frames, "target")
+    def half_factors(
+        self, window: Smoothing, preds: Tensor, target: Tensor, typical: tuple[Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Half of each of SSIM's factors in each window: that of the means, and that of the variances."""
+        p, t = typical
         # With s = p + t and d = p - t, four filtered maps give what the usual five do, and equal fields give exactly 1.
         mean_s, variance_s = window.moments(preds + target, p + t)
         mean_d, variance_d = window.moments(preds - target, p - t)
@@ -47,9 +59,12 @@ class Similarity(Statistic, name="similarity"):
         square_d = mean_d * mean_d
         brightness = 0.5 - square_d / (square_d.addcmul(mean_s, mean_s) + 2 * self.mean_constant)
         structure = 0.5 - variance_d / (variance_s + variance_d + 2 * self.variance_constant)
-        return brightness * structure
+        return brightness, structure
 
-    def _typical(self, frames: Frames, field: str) -> Tensor:
+    def typical(self, frames: Frames) -> tuple[Tensor, Tensor]:
+        return self._middle(frames, "preds"), self._middle(frames, "target")
+
+    def _middle(self, frames: Frames, field: str) -> Tensor:
         """The middle of each frame's values, of which a wild one far from 0 takes no part."""
         high, minus_low = (peak.values for peak in extremes(frames, field))
         high, low = (to_pixels(x, field, self.pixels) for x in (high, -minus_low))
@@ -102,16 +117,15 @@ class SSIM(DataRangeMixin):
     ) -> None:
         data_range = check.number(data_range, "data_range", above=0)
         pixels = Pixels.parse(rescale, clip, as_bytes)
-        size = check.odd(window_size, "window_size", least=3)
         gaussian = check.choice(window, "window", ["gaussian", "uniform"]) == "gaussian"
+        deviation = check.number(sigma, "sigma", above=0) if gaussian else None
         # Scaling the constants the other way is the same as scaling the fields or the variances.
-        span = data_range / pixels.factor
-        correction = size**2 / (size**2 - 1) if check.flag(sample_covariance, "sample_covariance") else 1
-        similarity = Similarity(
-            size=size,
-            sigma=check.number(sigma, "sigma", above=0) if gaussian else None,
-            mean_constant=(check.number(k1, "k1", above=0) * span) ** 2,
-            variance_constant=(check.number(k2, "k2", above=0) * span) ** 2 / correction,
+        textbook = Similarity.of(data_range / pixels.factor, window_size, deviation, k1, k2)
+        cells = textbook.size**2
+        correction = cells / (cells - 1) if check.flag(sample_covariance, "sample_covariance") else 1
+        similarity = replace(
+            textbook,
+            variance_constant=textbook.variance_constant / correction,
             padded=check.choice(padding, "padding", ["valid", "zeros"]) == "zeros",
             pixels=pixels,
         )
