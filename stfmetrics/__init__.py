@@ -10,11 +10,14 @@ from stfmetrics.measure.statistic import Statistic, Sums
 from stfmetrics.metrics.centroid import CentroidError
 from stfmetrics.metrics.contingency import CSI, ETS, FAR, HSS, POD, POFD, SEDI, FrequencyBias, MeanCSI, PeirceSkillScore
 from stfmetrics.metrics.correlation import AnomalyCorrelation, Correlation
+from stfmetrics.metrics.crps import CRPS
 from stfmetrics.metrics.distribution import QuantileError, Wasserstein
-from stfmetrics.metrics.ensemble import CRPS, BrierScore, RankHistogram, Reliability, SpreadSkillRatio
+from stfmetrics.metrics.ensemble import RankHistogram, SpreadSkillRatio
 from stfmetrics.metrics.errors import MAE, MSE, PSNR, RMSE, Bias, MeanPrediction, MeanTarget
 from stfmetrics.metrics.fss import FSS
 from stfmetrics.metrics.latitude import latitude_weights
+from stfmetrics.metrics.probability import BrierScore
+from stfmetrics.metrics.reliability import Reliability
 from stfmetrics.metrics.spectrum import LogSpectralDistance, PowerSpectrum
 from stfmetrics.metrics.ssim import SSIM
 from stfmetrics.results.combine import compare, merge, skill

@@ -11,9 +11,12 @@ from stfmetrics.core.suite import Suite
 from stfmetrics.enso import NinoCorrelation, NinoRMSE
 from stfmetrics.metrics import contingency
 from stfmetrics.metrics.correlation import Correlation
-from stfmetrics.metrics.ensemble import CRPS, BrierScore, RankHistogram, Reliability, SpreadSkillRatio
+from stfmetrics.metrics.crps import CRPS
+from stfmetrics.metrics.ensemble import RankHistogram, SpreadSkillRatio
 from stfmetrics.metrics.errors import MAE, MSE, PSNR, RMSE, Bias
 from stfmetrics.metrics.fss import FSS
+from stfmetrics.metrics.probability import BrierScore
+from stfmetrics.metrics.reliability import Reliability
 from stfmetrics.metrics.scale import BYTE_RANGE
 from stfmetrics.metrics.ssim import SSIM
 from stfmetrics.rainnet.combined import COMPONENTS, PDEM, PEM, component_options

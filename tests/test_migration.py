@@ -13,7 +13,7 @@ import stfmetrics as stf
 from stfmetrics.core import migration
 from stfmetrics.core.keys import key_of
 from stfmetrics.core.settings import keyword_defaults
-from stfmetrics.metrics.ensemble import Votes
+from stfmetrics.metrics.reliability import Votes
 from tests import saved_cases
 from tests.catalogue import assert_same, drifting_fields, halves, scored
 from tests.saved_cases import CASES, fed

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.measure.maps import FAR, stored
+from stfmetrics.measure.statistic import Shape
 
 if TYPE_CHECKING:
     from stfmetrics.measure.frames import Frames
@@ -24,7 +25,10 @@ class Blocks:
         self._pooled: dict[tuple[str, str], Tensor] = {}
 
     def pooled(self, values: Tensor, pooling: str) -> Tensor:
-        """The "max" or the "mean" of a map over each block's scored cells. It is finite where a block has none."""
+        """The "max" or the "mean" of a map over each block's scored cells. It is finite where a block has none.
+
+        The map may have further axes before that of the frames.
+        """
         if pooling == "max":
             return self._joined(self._frames.sunk(values), torch.maximum, -FAR)
         counts = self._frames.of_masks(("block cells", self._shape), lambda: self._sums(self._frames.scored_map))
@@ -40,8 +44,16 @@ class Blocks:
 
     def total(self, values: Tensor) -> Tensor:
         """The weighted sum of a finite map of blocks: (N, region)."""
-        weights = self._frames.of_masks(("block weights", self._shape), self._weights)
-        return torch.cat([self._frames.grid_sum(values * in_region) for in_region in weights], 1)
+        return torch.cat([self._frames.grid_sum(values * in_region) for in_region in self._region_weights], 1)
+
+    @property
+    def weight(self) -> Tensor:
+        """The `total` of ones."""
+        return torch.cat(list(map(self._frames.grid_sum, self._region_weights)), 1).expand(self._frames.count, -1)
+
+    @property
+    def _region_weights(self) -> list[Tensor]:
+        return self._frames.of_masks(("block weights", self._shape), self._weights)
 
     def _weights(self) -> list[Tensor]:
         frames, found = self._frames, []
@@ -62,3 +74,8 @@ class Blocks:
         height, width = (length - size + 1 for length in values.shape[-2:])
         rows = stored(reduce(combine, (values[..., start : start + height : stride, :] for start in range(size))))
         return stored(reduce(combine, (rows[..., start : start + width : stride] for start in range(size))))
+
+
+def require_blocks_fit(size: int, shape: Shape) -> None:
+    if size > min(shape.height, shape.width):
+        raise ValueError(f"The frames are {shape.height} x {shape.width}, smaller than `pool={size}`. Lower it.")

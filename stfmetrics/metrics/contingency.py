@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
+from stfmetrics.measure.blocks import require_blocks_fit
 from stfmetrics.measure.events import EventStatistic
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.statistic import Measured, Shape, Sums, ratio, stacked
@@ -60,10 +61,7 @@ class Contingency(EventStatistic, name="contingency", version=2):
         return stacked(("hits", "misses", "false_alarms", "correct_negatives"), tables)
 
     def check(self, shape: Shape) -> None:
-        if self.pool > min(shape.height, shape.width):
-            raise ValueError(
-                f"The frames are {shape.height} x {shape.width}, smaller than `pool={self.pool}`. Lower it."
-            )
+        require_blocks_fit(self.pool, shape)
 
 
 class ContingencyMetric(DataRangeMixin):

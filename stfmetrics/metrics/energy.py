@@ -7,9 +7,10 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.pairs import squared_distances
+from stfmetrics.measure.members import squared_distances
 from stfmetrics.measure.statistic import Measured, Statistic, Sums
-from stfmetrics.metrics.ensemble import EnsembleMetric, SeveralMembers, distance_terms
+from stfmetrics.metrics.crps import distance_terms
+from stfmetrics.metrics.ensemble import EnsembleMetric, SeveralMembers
 
 
 class FrameDistances(Statistic, name="frame_distances"):

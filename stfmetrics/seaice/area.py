@@ -9,10 +9,11 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.core.cells import allowed_cells, cell_sizes
 from stfmetrics.measure.arrays import Constant
+from stfmetrics.measure.events import Event
 from stfmetrics.measure.frames import Frames, shared
 from stfmetrics.measure.regions import Cells
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
-from stfmetrics.metrics.ensemble import members_in_event
+from stfmetrics.metrics.probability import members_in_event
 from stfmetrics.seaice.checks import SicOnlyMetricMixin
 
 ICE_THRESHOLD = 0.15
@@ -182,7 +183,7 @@ class IceProbabilityError(AreaStatistic, name="ice_probability_error"):
     least_members = 1
 
     def measure(self, frames: Frames) -> Measured:
-        share = members_in_event(frames, self.threshold, False) / frames.for_each_cell(frames.present_members)
+        share = members_in_event(frames, Event(self.threshold)) / frames.for_each_cell(frames.present_members)
         miss = share - frames.event(frames.target, "target", self.threshold)
         return {"squared": self.by_area(frames, miss * miss), "frames": frames.cells.sign()}
 

@@ -1,4 +1,4 @@
-"""Distances between an ensemble's members, pair by pair, with no map in memory for each pair."""
+"""An ensemble's members as one tensor, and the distances between them, with no map in memory for each pair."""
 
 from collections.abc import Iterator
 
@@ -9,13 +9,19 @@ from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.maps import runs
 
 
+def unmasked_members(frames: Frames) -> Tensor:
+    """(M, N, H, W), with whatever the excluded cells hold. The truth stands in for a member that is absent."""
+    members, present = frames._physical(frames._inputs["preds"].transpose(0, 1)), frames._inputs.get("member_mask")
+    return members if present is None else members.where(present.transpose(0, 1) > 0, frames.unmasked_target)
+
+
 def squared_distances(frames: Frames) -> Tensor:
     """The `total` of squared differences, for M members that stand in a ring: (N, region, M, 1 + M // 2).
 
-    Column 0 is of each member and the truth, and column s of it and the member s places on. The truth stands in for
-    a member that is absent. Products of members would be quicker, and lose the distance of two that are nearly equal.
+    Column 0 is of each member and the truth, and column s of it and the member s places on.
+    Products of members would be quicker, and would lose the distance of two that are nearly equal.
     """
-    members, regions = frames.stacked_members, frames._regions
+    members, regions = unmasked_members(frames).transpose(0, 1), frames._regions
     count = members.shape[1]
     scored = None if frames.scored is None and regions is None else frames.select(_strips(frames, frames.scored_map))
     scale = None if frames.weights is None else _strips(frames, frames.weights.sqrt())
