@@ -9,10 +9,14 @@ import torchmetrics
 
 import stfmetrics as stf
 from benchmarks import fields, peers, scripts
+from stfmetrics.metrics.energy import EnergyScore
+from stfmetrics.metrics.multiscale import MultiScaleSSIM
+from stfmetrics.metrics.reliability import ROCArea
 
 RADAR, ARCTIC, RAINNET = (3, 10, 1, 400, 352), (3, 10, 1, 448, 304), (2, 6, 1, 624, 999)
 BYTES = [16, 74, 133, 160, 181, 219]
 EVENTS = {"thresholds": [0.1, 1.0, 5.0], "windows": [5, 17, 33]}
+ENSEMBLE = partial(fields.images, 8, 1, 1, 256, 256, members=16)
 
 
 class Comparison(NamedTuple):
@@ -52,7 +56,11 @@ def on_cpu(arctic=None):
     )
     rivals = {"OpenCV": scripts.edge_distances}, {"SciPy": peers.scipy_edge_distances}
     yield Comparison("Ice-edge distance", stf.seaice.IceEdgeDistance, ice, *rivals)
+    rivals = {"frame-analytics": peers.frame_analytics_ms_ssim}, {"pytorch-msssim": peers.pytorch_ms_ssim}
+    yield Comparison("Multi-scale SSIM", partial(MultiScaleSSIM, data_range=1.0), images, *rivals)
     yield from _ensembles()
+    yield from _further_forms_of_crps()
+    yield from _probabilities()
     tiny = partial(fields.images, 2, 3, 1, 16, 16)
     yield Comparison(
         "MSE of a tiny batch", stf.MSE, tiny, {}, {"torchmetrics": torchmetrics.MeanSquaredError().update}, 1
@@ -98,11 +106,33 @@ def _ensembles():
     ]:
         data = partial(fields.images, *shape, members=members)
         yield Comparison(f"CRPS, {members} members", stf.CRPS, data, quick, established, target)
-    ensemble, levels = partial(fields.images, 8, 1, 1, 256, 256, members=16), {"thresholds": [0.4, 0.6]}
-    rivals = _given([{"NumPy": scripts.brier}, {"scores": peers.scores_brier}], **levels)
-    yield Comparison("Brier score", partial(stf.BrierScore, **levels), ensemble, *rivals)
     rivals = {"NumPy": scripts.ranks}, {"xskillscore": peers.xskillscore_ranks}
-    yield Comparison("Rank histogram", stf.RankHistogram, ensemble, *rivals)
+    yield Comparison("Rank histogram", stf.RankHistogram, ENSEMBLE, *rivals)
+
+
+def _further_forms_of_crps():
+    rivals = _given([{"NumPy": scripts.crps_above, "scoringrules": scripts.scoringrules_crps_above}, {}], above=0.5)
+    yield Comparison("CRPS above a threshold", partial(stf.CRPS, above=0.5), ENSEMBLE, *rivals)
+    rivals = {"SciPy": scripts.gaussian_crps}, {"scoringrules": scripts.scoringrules_gaussian_crps}
+    yield Comparison("CRPS of a Gaussian", partial(stf.CRPS, gaussian=True), ENSEMBLE, *rivals)
+    for rival, blocks in [("OpenCV", {"pool": 4, "pooling": "mean"}), ("NumPy", {"pool": 16, "pooling": "max"})]:
+        name, rivals = "CRPS, {pooling} of {pool} x {pool}".format(**blocks), [{rival: scripts.pooled_crps}, {}]
+        yield Comparison(name, partial(stf.CRPS, **blocks), ENSEMBLE, *_given(rivals, **blocks))
+    rivals = {"NumPy": scripts.energy}, {"scoringrules": scripts.scoringrules_energy}
+    yield Comparison("Energy score", EnergyScore, ENSEMBLE, *rivals)
+
+
+def _probabilities():
+    levels = {"thresholds": [0.4, 0.6]}
+    rivals = _given([{"NumPy": scripts.brier}, {"scores": peers.scores_brier}], **levels)
+    yield Comparison("Brier score, or RPS", partial(stf.BrierScore, **levels), ENSEMBLE, *rivals)
+    rivals = _given([{"OpenCV": scripts.votes}, {"scores": peers.scores_roc}], **levels)
+    yield Comparison("ROC area, or economic value", partial(ROCArea, **levels), ENSEMBLE, *rivals)
+    chances, stated = partial(fields.images, *RADAR), {"probabilities": True, "thresholds": 0.5}
+    rivals = _given([{"NumPy": scripts.stated_brier}, {"scores": peers.scores_stated_brier}], thresholds=0.5)
+    yield Comparison("Brier score of probabilities", partial(stf.BrierScore, **stated), chances, *rivals)
+    rivals = _given([{"OpenCV": scripts.stated_bins}, {}], thresholds=0.5)
+    yield Comparison("ROC area of probabilities", partial(ROCArea, **stated), chances, *rivals)
 
 
 def on_gpu():

@@ -91,13 +91,14 @@ def nowcast(p, t, thresholds, windows):
     return errors.__wrapped__(p, t), tables.__wrapped__(p, t, thresholds), fss.__wrapped__(p, t, thresholds, windows)
 
 
+def _maxima_of_4(values):
+    return _opencv().dilate(values, np.ones((4, 4), np.uint8), anchor=(0, 0))[::4, ::4].copy()
+
+
 @frame_by_frame
 def sevir(p, t, thresholds):
-    def pooled(values):
-        return _opencv().dilate(values, np.ones((4, 4), np.uint8), anchor=(0, 0))[::4, ::4].copy()
-
-    by_4 = pooled(p), pooled(t)
-    counts = [tables.__wrapped__(*fields, thresholds) for fields in [(p, t), by_4, map(pooled, by_4)]]
+    by_4 = _maxima_of_4(p), _maxima_of_4(t)
+    counts = [tables.__wrapped__(*fields, thresholds) for fields in [(p, t), by_4, map(_maxima_of_4, by_4)]]
     return errors.__wrapped__(p, t), ssim.__wrapped__(p, t, 255.0), counts
 
 
@@ -185,3 +186,63 @@ def scoringrules_energy(members, t):
     import scoringrules
 
     return scoringrules.es_ensemble(t.ravel(), members.reshape(len(members), -1), backend="numba")
+
+
+@frame_by_frame
+def crps_above(members, t, above):
+    return crps.__wrapped__(np.maximum(members, above), np.maximum(t, above))
+
+
+@frame_by_frame
+def scoringrules_crps_above(members, t, above):
+    import scoringrules
+
+    return scoringrules.twcrps_ensemble(t, members, a=above, m_axis=0, backend="numba").sum()
+
+
+@frame_by_frame
+def gaussian_crps(members, t):
+    from scipy.special import erf
+
+    error, deviation = members.mean(0) - t, members.std(0, ddof=1) + 1e-10
+    z = error / deviation * 0.5**0.5
+    return (error * erf(z) + deviation * (2**0.5 * np.exp(-z * z) - 1) * np.pi**-0.5).sum()
+
+
+@frame_by_frame
+def scoringrules_gaussian_crps(members, t):
+    import scoringrules
+
+    return scoringrules.crps_normal(t, members.mean(0), members.std(0, ddof=1), backend="numba").sum()
+
+
+@frame_by_frame
+def pooled_crps(members, t, pool, pooling):
+    """For sides that `pool` divides."""
+
+    def pooled(values):
+        values = values.reshape(-1, values.shape[-1])
+        if pooling == "mean":
+            return _opencv().resize(values, None, fx=1 / pool, fy=1 / pool, interpolation=_opencv().INTER_AREA)
+        rows = values.reshape(-1, pool, values.shape[-1]).max(1)
+        return np.maximum.reduce([rows[:, start::pool] for start in range(pool)])
+
+    return crps.__wrapped__(pooled(members).reshape(len(members), -1), pooled(t))
+
+
+@frame_by_frame
+def votes(members, t, thresholds):
+    outcomes = ((members > x).sum(0, dtype=np.uint8) * 2 + (t > x) for x in thresholds)
+    return [_opencv().calcHist([outcome], [0], None, [256], [0, 256]) for outcome in outcomes]
+
+
+@frame_by_frame
+def stated_brier(p, t, thresholds):
+    miss = (p - (t > thresholds)).ravel()
+    return miss @ miss
+
+
+@frame_by_frame
+def stated_bins(p, t, thresholds):
+    outcome = (p * 10).astype(np.uint8) * 2 + (t > thresholds)
+    return _opencv().calcHist([outcome], [0], None, [256], [0, 256])
