@@ -20,6 +20,7 @@ from stfmetrics.metrics.probability import BrierScore
 from stfmetrics.metrics.reliability import Reliability
 from stfmetrics.metrics.spectrum import LogSpectralDistance, PowerSpectrum
 from stfmetrics.metrics.ssim import SSIM
+from stfmetrics.report import plot, scorecard, table
 from stfmetrics.results.combine import compare, merge, skill
 from stfmetrics.results.result import Result, load
 from stfmetrics.scoring import score
@@ -73,9 +74,12 @@ __all__ = [
     "latitude_weights",
     "load",
     "merge",
+    "plot",
     "presets",
     "rainnet",
     "score",
+    "scorecard",
     "seaice",
     "skill",
+    "table",
 ]

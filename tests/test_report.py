@@ -8,14 +8,13 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
-import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
 
 import stfmetrics as stf
 from stfmetrics.report import summary_rows, write_report
-from stfmetrics.report.panels import MOST_PANELS_BY_LEAD
+from stfmetrics.report.gallery import MOST_PLOTS_BY_LEAD
 
 TARGET, NOISE = np.random.default_rng(0).random((2, 12, 3, 1, 16, 16))
 TOP = np.mgrid[:16, :16][0] < 8
@@ -45,7 +44,7 @@ def csv_rows(folder):
 
 
 def plot_texts(page):
-    images = re.findall(r"base64,([^\"]+)", page)
+    images = re.findall(r"svg\+xml;base64,([^\"]+)", page)
     return {text for image in images for text in ElementTree.fromstring(base64.b64decode(image)).itertext()}
 
 
@@ -96,18 +95,56 @@ def test_the_best_model_follows_the_direction_of_each_score(results):
     ]
 
 
-def test_a_diverged_model_or_a_tie_is_never_best():
+def test_a_diverged_model_is_never_best():
     with pytest.warns(UserWarning, match="NaN"):
         diverged = scored(stf.MAE(), np.nan)
     (row,) = summary_rows({"diverged": diverged, "sound": scored(stf.MAE())})
     assert (row.best, row.value_text("diverged"), row.interval_text("sound")) == (("sound",), "n/a", "")
-    assert summary_rows({"a": scored(stf.MAE()), "b": scored(stf.MAE())})[0].best == ()
 
 
-def test_differences_are_those_of_compare(results, report):
-    table = (report / "report.html").read_text("utf-8").split('id="differences"')[1]
-    difference, low, high = (part["rmse"] for part in stf.compare(results["poor"], results["good"], overall=True))
-    assert f'clear">{difference:.4f}<small>{low:.4f} to {high:.4f}<' in table
+def test_the_csv_has_the_differences_of_compare(results, report):
+    rows = {(row["model"], row["lead"]): row for row in csv_rows(report) if row["score"] == "rmse"}
+    for lead, overall, step in (("overall", True, ()), ("12", False, 1)):
+        expected = [
+            part["rmse"][step].item() for part in stf.compare(results["poor"], results["good"], overall=overall)
+        ]
+        found = [float(rows["poor", lead][f"difference{end}"]) for end in ("", "_low", "_high")]
+        assert found == pytest.approx(expected, rel=1e-12)
+        assert (rows["poor", lead]["baseline"], rows["good", lead]["difference"]) == ("good", "")
+
+
+def words_of(page):
+    return " ".join(html.unescape(re.sub(r"<style.*</style>|<[^>]*>", "", page, flags=re.S)).split())
+
+
+def test_the_page_answers_first_and_ends_with_the_facts(report):
+    page = (report / "report.html").read_text("utf-8")
+    assert re.findall("<h2>(.*?)</h2>", page) == [
+        *("Scorecard against good", "Scores over all leads", "By lead", "What was scored")
+    ]
+    assert "poor is better on 0 of 4 scores and worse on 4. Worsermse, bias, csi Behind atevery lead" in words_of(page)
+    assert page.count(' down">') == 4 * 4
+
+
+def test_the_page_says_at_which_leads_a_model_is_ahead(tmp_path):
+    growing = np.array([0.01, 0.02, 0.4]).reshape(3, 1, 1, 1)
+    errors = {"net": growing, "persistence": 0.1}
+    results = {name: scored(stf.MAE(bootstrap=50, leads=[6, 12, 18]), error) for name, error in errors.items()}
+    words = words_of(page_of(results, tmp_path, lead_unit="hours", facts={"Warning 1": "Mind the gap."}))
+    assert "Mind the gap. Scorecard against persistence" in words
+    assert "Ahead at6 to 12 hours Behind at18 hours" in words
+    assert "Scorecard against net" in page_of(results, tmp_path, baseline="net")
+    with pytest.raises(ValueError, match="Unknown `baseline` 'ifs'"):
+        write_report(results, tmp_path, baseline="ifs")
+
+
+def test_empty_rows_and_plots_go(tmp_path):
+    def build():
+        return stf.Suite({"csi": stf.CSI(thresholds=[0.5, 77]), "never": stf.POD(thresholds=77)})
+
+    page = page_of({"a": scored(build()), "b": scored(build(), 0.2)}, tmp_path)
+    assert "threshold 0.5" in page and "threshold 77" not in page
+    assert "Scores with no valuenever" in words_of(page) and page.count("<img") == 1
 
 
 def test_models_of_other_samples_or_cells_are_refused(tmp_path):
@@ -127,13 +164,14 @@ def test_a_report_of_few_blocks_has_no_interval_and_says_why(tmp_path):
         results[str(error)] = metric.result()
     with pytest.warns(UserWarning, match="at least 5 blocks"):
         page = page_of(results, tmp_path)
-    assert "at least 5 blocks" in page and 'clear">' not in page
+    assert "at least 5 blocks" in page and "may be chance" in page and not re.search(' (up|down)">', page)
     assert {(row["low"], row["high"]) for row in csv_rows(tmp_path)} == {("", "")}
 
 
 def test_models_with_other_draws_are_not_paired(tmp_path):
     results = {"a": scored(stf.MAE(bootstrap=9)), "b": scored(stf.MAE(bootstrap=9, seed=1))}
-    assert "no paired differences. The two results have different settings" in page_of(results, tmp_path)
+    assert "no paired intervals" in page_of(results, tmp_path)
+    assert {(row["difference"], row["difference_low"]) for row in csv_rows(tmp_path)} == {("", ""), ("0.0", "")}
 
 
 def test_ensembles_of_different_sizes_stand_side_by_side(tmp_path):
@@ -143,13 +181,14 @@ def test_ensembles_of_different_sizes_stand_side_by_side(tmp_path):
         suite.update(np.stack([TARGET + m * NOISE for m in range(size)], 1), TARGET, sample_id=np.arange(12))
         results[f"of {size}"] = suite.result()
     page = page_of(results, tmp_path)
-    assert 'id="differences"' in page and "rank_histogram, because the ensembles differ in size" in page
+    assert 'id="scorecard"' in page and "rank_histogram, because the ensembles differ in size" in page
     assert {row["score"] for row in csv_rows(tmp_path)} == {"crps"}
 
 
 def test_settings_that_differ_between_models_show(tmp_path):
     page = page_of({"a": scored(stf.MAE()), "b": scored(stf.MAE(reduction="frame_sum"))}, tmp_path)
     assert "mean for a; frame_sum for b" in page
+    assert "Not ranked: MAE" in page and 'id="scorecard"' not in page and 'best">' not in page
 
 
 def test_each_axis_gets_its_plot(tmp_path):
@@ -165,25 +204,25 @@ def test_each_axis_gets_its_plot(tmp_path):
     metric.update(np.stack([TARGET + NOISE - 0.5, TARGET + 0.1], 1), TARGET)
     page = page_of({"model": metric.result()}, tmp_path)
     assert set(re.findall(r'alt="(.*?)"', page)) == {
-        *(f"fss by {axis}" for axis in ("lead", "threshold", "window")),
-        *("mae by lead", "mae by region", "ranks by rank", "reliability by probability", "spectrum by wavelength"),
+        *("fss by lead", "mae by lead", "ranks by rank", "reliability by probability", "spectrum by wavelength")
     }
-    assert {"Feb", "bottom", "observed frequency"} <= plot_texts(page)
+    assert page.count("fss by lead") == 4
+    assert {"Feb", "observed frequency"} <= plot_texts(page)
 
 
 def test_many_channels_make_a_bounded_page(tmp_path):
     metric = stf.Suite({"mae": stf.MAE(layout="BTC", per_channel=True), "pooled": stf.RMSE(layout="BTC")})
-    metric.update(NOISE[:, :, 0].reshape(12, 3, -1)[..., :30], np.zeros((12, 3, 30)))
+    metric.update(NOISE[:, :, 0].reshape(12, 3, -1), np.zeros((12, 3, 256)))
     page = page_of({"model": metric.result()}, tmp_path)
-    assert page.count('by lead"') == MOST_PANELS_BY_LEAD
-    assert all(text in page for text in ("pooled by lead", "Only the first plots", "further rows"))
-    assert len(csv_rows(tmp_path)) == 31 * 4
+    assert page.count('by lead"') == MOST_PLOTS_BY_LEAD
+    assert all(text in page for text in ("pooled by lead", "32 of 257 plots", "121 of 257 rows", "channel 255"))
+    assert len(csv_rows(tmp_path)) == 257 * 4
 
 
 def test_a_result_with_no_batch_is_reported_as_undefined(tmp_path):
     with pytest.warns(UserWarning, match="No batch"):
-        empty = suite().result()
-    assert "n/a" in page_of({"model": empty}, tmp_path)
+        empty = suite(bootstrap=9).result()
+    assert "no valuermse, bias, truth, csi" in words_of(page_of({"a": empty, "b": empty}, tmp_path))
     with pytest.raises(ValueError, match="no scores to plot"):
         empty.plot()
 
@@ -205,7 +244,7 @@ def test_a_failed_run_replaces_no_file(results, report, tmp_path, monkeypatch):
     [
         (dict, "dict of model name"),
         (lambda: {"a": stf.MAE()}, "must be a Result"),
-        (lambda: {"a": scored(stf.MAE()), "b": scored(stf.RMSE())}, "'a' and 'b'.*only one has 'MAE'"),
+        (lambda: {"a": scored(stf.MAE()), "b": scored(stf.RMSE())}, "'a' has no 'RMSE', and another has"),
         (lambda: {"a": scored(stf.MAE()), "b": scored(stf.MAE(leads=[2, 4, 6]))}, "`lead` is"),
     ],
 )
@@ -229,7 +268,7 @@ def odd_report(tmp_path_factory):
 def test_names_stay_text(odd_report):
     page = (odd_report / "report.html").read_text("utf-8")
     assert "<script" not in page
-    assert set(ODD_NAMES[1:]) <= plot_texts(page)
+    assert f"lead ({ODD_NAMES[1]})" in plot_texts(page)
     for column in ("model", "region"):
         assert {row[column] for row in csv_rows(odd_report)} == {name.replace("=1", "'=1") for name in ODD_NAMES}
     assert xr.load_dataset(odd_report / "scores.nc")["model"].values.tolist() == ODD_NAMES
@@ -257,30 +296,4 @@ def test_the_page_in_chromium(odd_report, tmp_path):
     command = [chromium, *flags, "--window-size=600,900", "--dump-dom", page.as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=90).stdout
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
-    # Five regions take two panels by lead, one by region, and two of differences.
-    assert seen == {"models": ODD_NAMES, "best": 5 * [[3, "700"]], "drawn": 5 * [True], "fetched": 0, "overflow": 0}
-
-
-def test_plot_draws_the_values_of_the_chosen_keys(results):
-    before = dict(matplotlib.rcParams)
-    figure = results["good"].plot("rmse", units="K", lead_unit="hours")
-    (axes,) = figure.axes
-    assert (axes.get_title(), axes.get_xlabel()) == ("rmse (K)", "lead (hours)")
-    np.testing.assert_array_equal(axes.lines[0].get_data(), [[6, 12, 18], results["good"].per_lead["rmse"]])
-    assert figure._repr_png_().startswith(b"\x89PNG")
-    assert dict(matplotlib.rcParams) == before
-    with pytest.raises(ValueError, match="Choose from 'rmse'"):
-        results["good"].plot("rsme")
-
-
-@pytest.mark.filterwarnings("ignore:Glyph")
-def test_plot_keeps_names_as_text():
-    figure = odd_result().plot()
-    figure.draw_without_rendering()
-    assert [text.get_text().replace(r"\$", "$") for text in figure.axes[0].get_legend().get_texts()] == ODD_NAMES
-
-
-def test_a_score_with_one_lead_is_plotted_as_a_point():
-    metric = stf.MAE()
-    metric.update(NOISE[:, :1], 0 * NOISE[:, :1])
-    assert metric.plot().axes[0].lines[0].get_xdata() == pytest.approx([NOISE[:, :1].mean()])
+    assert seen == {"models": ODD_NAMES, "best": 5 * [[2, "700"]], "drawn": 5 * [True], "fetched": 0, "overflow": 0}

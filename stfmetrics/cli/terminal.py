@@ -1,6 +1,6 @@
 """What the commands print. Names from files go through `Text`, so that none is read as markup."""
 
-import math
+import itertools
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -11,13 +11,14 @@ from rich.table import Table
 from rich.text import Text
 
 from stfmetrics import presets
-from stfmetrics.report import summary_rows
+from stfmetrics.report.tables import summary_rows, without_empty
 from stfmetrics.results.result import Result
 from stfmetrics.scoring.needs import PRESET_NAMES, preset_options
 
 T = TypeVar("T")
 # A log file has no width to fit, and a cut number would mislead.
 _LOG_WIDTH = 1000
+_MOST_ROWS_FOR_A_KEY = 24
 
 
 def _console(stderr: bool = False) -> Console:
@@ -43,11 +44,12 @@ def show_command(arguments: Sequence[str]) -> None:
 
 
 def show_scores(results: Mapping[str, Result], units: str | None) -> None:
-    rows = summary_rows(results, units=units)
-    # Months with no data would bury the rest. A score that is undefined everywhere keeps its rows.
-    defined = [row for row in rows if not all(map(math.isnan, row.values.values()))]
-    rows = [row for row in rows if row in defined or all(row.key != other.key for other in defined)]
-    table = Table(caption="* best" if any(row.best for row in rows) else None, caption_justify="left")
+    defined = without_empty(summary_rows(results, units=units))
+    by_key = itertools.groupby(defined, lambda row: row.key)
+    rows = [row for _, own in by_key for row in itertools.islice(own, _MOST_ROWS_FOR_A_KEY)]
+    notes = ["* best, or tied with it"] * any(row.best for row in rows)
+    notes += [f"{len(rows)} of {len(defined)} rows: --out DIR writes them all"] * (len(rows) < len(defined))
+    table = Table(caption="\n".join(notes), caption_justify="left")
     table.add_column("all leads", overflow="fold")
     for model in results:
         table.add_column(Text(model), justify="right", overflow="fold")

@@ -1,41 +1,144 @@
-"""Scores, and paired differences of scores, as labelled arrays with intervals."""
+"""One score of several models, as labelled arrays with intervals."""
 
 import itertools
+import math
+import reprlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+import xarray as xr
 
+from stfmetrics.core import options
 from stfmetrics.core.options import Label, Labels
-from stfmetrics.report.labels import LEVEL
-from stfmetrics.results.combine import comparable, compare
-from stfmetrics.results.result import Result, Score
+from stfmetrics.report.dataset import variable_name
+from stfmetrics.report.labels import label_text
+from stfmetrics.results.result import CURVE_AXES
 
 Place = dict[str, Label]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Estimate:
-    axes: Mapping[str, Labels]
-    #: The value and its low and high bounds, along a first axis. Without a bootstrap the bounds are NaN.
-    values: np.ndarray
+    key: str
+    #: `value`, `low` and `high`, each by model and then by the score's axes, with the coordinate `unit`.
+    #: Without a bootstrap the bounds are NaN. Models that were resampled alike also have `replicates` and `blocks`.
+    data: xr.Dataset
+    #: "higher", "lower" or "".
+    better: str
+    perfect: float | None
 
     @classmethod
-    def of(cls, score: Score, overall: bool, *values: Tensor) -> "Estimate":
-        axes = {axis: labels for axis, labels in score.axes.items() if axis != "lead" or not overall}
-        arrays = np.full((3, *values[0].shape), np.nan)
-        arrays[: len(values)] = [part.numpy() for part in values]
-        return cls(axes, arrays)
+    def of(cls, datasets: Mapping[str, xr.Dataset], key: str, *, overall: bool, paired: bool) -> "Estimate":
+        """From each model's `to_xarray()`. Where only some have a label, the others are NaN and not `present`."""
+        parts = [_part(dataset, key, overall, paired) for dataset in datasets.values()]
+        first = parts[0]["value"]
+        if others := {part["value"].dims for part in parts} - {first.dims}:
+            raise ValueError(
+                f"{key!r} has the axes {first.dims} in one result and {others.pop()} in another. "
+                "Build the metrics with the same options."
+            )
+        for dim in first.dims:
+            if not all(part.indexes[dim].equals(first.indexes[dim]) for part in parts):
+                labels = list(dict.fromkeys(label for part in parts for label in part[dim].values.tolist()))
+                parts = [part.reindex({dim: labels}, fill_value={"present": False, "unit": ""}) for part in parts]
+        data = xr.concat(parts, "model", data_vars="all", coords="minimal", compat="override", join="override")
+        data = data.assign_coords(model=list(datasets))
+        return cls(key, data, first.attrs.get("better", ""), first.attrs.get("perfect"))
 
-    def at(self, place: Place) -> np.ndarray:
-        """The values at some labels. The axes that `place` does not name stay."""
-        index = (labels.index(place[axis]) if axis in place else slice(None) for axis, labels in self.axes.items())
-        return self.values[:, *index]
+    @property
+    def models(self) -> list[str]:
+        return self.data["model"].values.tolist()
+
+    @cached_property
+    def cells(self) -> tuple[str, ...]:
+        """The axes of a map. Any other score has none."""
+        return cell_axes(self.data["value"])
+
+    @cached_property
+    def axes(self) -> dict[str, Labels]:
+        """The labels of the score's axes, apart from the model and the cells."""
+        dims = [str(dim) for dim in self.data["value"].dims[1:] if dim not in self.cells]
+        return {dim: tuple(self.data[dim].values.tolist()) for dim in dims}
+
+    @property
+    def curve_axis(self) -> str | None:
+        return next((axis for axis, labels in self.axes.items() if axis in CURVE_AXES and len(labels) > 1), None)
+
+    @property
+    def is_tabular(self) -> bool:
+        """Its values are few enough, and mean enough one by one, for the rows of a table."""
+        return not self.cells and not self.curve_axis
+
+    @property
+    def is_ranked(self) -> bool:
+        """One of two values can be called the better."""
+        return bool(self.better) or self.perfect is not None
+
+    @property
+    def centre(self) -> float | None:
+        """The perfect value of a signed score, such as no bias."""
+        return None if self.better else self.perfect
+
+    @property
+    def unit(self) -> str:
+        """The unit, if all the values have the same."""
+        units = set(self.data["unit"].values.flat)
+        return str(units.pop()) if len(units) == 1 else ""
+
+    def units(self) -> list[str]:
+        """The unit at each of `places(axes)`."""
+        return self.data["unit"].variable.set_dims({a: len(x) for a, x in self.axes.items()}).values.ravel().tolist()
+
+    def flat(self, name: str) -> np.ndarray:
+        """A variable by model and place."""
+        return self.data[name].values.reshape(len(self.models), math.prod(map(len, self.axes.values())))
+
+    def pick(self, labels: Mapping[str, Any]) -> "Estimate":
+        """One label, or a list of them, along each of those axes that it has. The axes stay."""
+        own = {"model": tuple(self.models), **self.axes}
+        index = {
+            axis: [self._position(axis, own[axis], one) for one in options.one_or_many(given, axis, _unchecked)[0]]
+            for axis, given in labels.items()
+            if axis in own
+        }
+        return replace(self, data=self.data.isel(index)) if index else self
+
+    def _position(self, axis: str, labels: Labels, wanted: Any) -> int:
+        # A label may be given as it is printed.
+        for known, one in ((labels, wanted), (tuple(map(label_text, labels)), label_text(wanted))):
+            if one in known:
+                return known.index(one)
+        shown = reprlib.Repr()
+        shown.maxlist = 20
+        raise ValueError(f"{self.key!r} has no {axis} {wanted!r}. Choose from {shown.repr(list(labels))}.")
 
 
-Estimates = dict[str, dict[str, Estimate]]
-"""By key, then by model."""
+def _unchecked(label: Any, axis: str) -> Any:
+    return tuple(label) if isinstance(label, list) else label
+
+
+def _part(dataset: xr.Dataset, key: str, overall: bool, paired: bool) -> xr.Dataset:
+    name = variable_name(key) + "_overall" * overall
+    value = dataset[name]
+    missing = value.variable.copy(data=np.broadcast_to(math.nan, value.shape))
+    variables = {"value": value.variable, "present": missing.copy(data=np.broadcast_to(True, value.shape))}
+    variables |= {end: dataset.variables.get(f"{name}_{end}", missing) for end in ("low", "high")}
+    if paired:
+        variables["replicates"] = xr.Variable(("replicate", *value.dims), dataset.variables[f"{name}_replicates"].data)
+        variables["blocks"] = dataset.variables[f"{name}_blocks"]
+    unit = dataset.variables.get(variable_name(f"{key}_units"), value.attrs.get("units", ""))
+    coords = {name: one.variable for name, one in value.coords.items() if name in (*value.dims, "lat", "lon", "y", "x")}
+    plain = {
+        dim: axis for dim in value.dims if dim == f"{variable_name(key)}_{(axis := value[dim].attrs.get('long_name'))}"
+    }
+    return xr.Dataset(variables, coords | {"unit": unit}).rename(plain)
+
+
+def cell_axes(values: xr.DataArray) -> tuple[str, ...]:
+    return next((cells for cells in (("y", "x"), ("point",)) if values.dims[-len(cells) :] == cells), ())
 
 
 def places(axes: Mapping[str, Labels]) -> Iterator[Place]:
@@ -43,38 +146,24 @@ def places(axes: Mapping[str, Labels]) -> Iterator[Place]:
     return (dict(zip(axes, labels, strict=True)) for labels in itertools.product(*axes.values()))
 
 
-def side_by_side(results: Mapping[str, Result]) -> dict[str, Result]:
-    """A user's results, checked, and with only the scores that compare."""
-    if not isinstance(results, Mapping) or not results:
-        raise ValueError('`results` must be a dict of model name to result, such as {"model": suite.result()}.')
-    for model, result in results.items():
-        if not isinstance(model, str) or not isinstance(result, Result):
-            raise ValueError(f"`results[{model!r}]` must be a Result under a name that is text. Call `result()`.")
-    return comparable(results)
+def spread(count: int, most: int) -> list[int]:
+    """At most so many positions, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
-def common_scores(results: Mapping[str, Result]) -> Mapping[str, Score]:
-    """The first model's scores, whose keys and axes all results share once they are `side_by_side`."""
-    return next(iter(results.values())).scores
+def thinned(axes: Mapping[str, Labels], most: int) -> dict[str, Labels]:
+    """Fewer labels, for at most so many places. Outer axes, such as the region, give way first."""
+    kept = {}
+    for axis, labels in reversed(list(axes.items())):
+        kept[axis] = tuple(labels[position] for position in spread(len(labels), max(most, 1)))
+        most //= max(len(kept[axis]), 1)
+    return {axis: kept[axis] for axis in axes}
 
 
-def estimates(results: Mapping[str, Result], *, overall: bool) -> Estimates:
-    def estimate(score: Score) -> Estimate:
-        bounds = () if score.replicates is None else score.interval(LEVEL, overall)
-        return Estimate.of(score, overall, score.value(overall), *bounds)
-
-    return {
-        key: {model: estimate(result.scores[key]) for model, result in results.items()}
-        for key in common_scores(results)
-    }
-
-
-def differences(results: Mapping[str, Result], *, overall: bool) -> Estimates:
-    """Each later model less the first, paired."""
-    (_, first), *others = results.items()
-    found: Estimates = {key: {} for key in first.scores}
-    for model, result in others:
-        parts = compare(result, first, LEVEL, overall=overall)
-        for key, score in first.scores.items():
-            found[key][model] = Estimate.of(score, overall, *(part if result.single else part[key] for part in parts))
-    return found
+def fair_share(needs: list[int], budget: int) -> int:
+    """The most that any one may take, if all together are to stay within a budget. It is at least 1."""
+    for served, need in enumerate(sorted(needs)):
+        if need * (len(needs) - served) > budget:
+            return max(budget // (len(needs) - served), 1)
+        budget -= need
+    return max([1, *needs])

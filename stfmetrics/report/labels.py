@@ -9,22 +9,34 @@ from stfmetrics.results.result import Score
 
 #: The level of every interval in files, tables and plots.
 LEVEL = 0.95
+#: The label of the value over all leads.
+OVERALL = "overall"
 
 
-def unit_of(score: Score, units: str | None) -> str:
-    """The score's unit. It is empty if the score has none, or needs the data's unit and that is unknown."""
-    if "{data}" not in score.unit:
-        return score.unit
-    if units == "1":
-        return units
-    return score.unit.replace("{data}", units) if units else ""
+def unit_of(score: Score, fallback: str | None) -> str | tuple[str, ...]:
+    """The score's unit, or one for each channel if they differ. It is empty if it is unknown, or if there is none."""
+    given = getattr(score, "data_units", None)
+    each = tuple(_derived(score.unit, one or fallback) for one in (given if isinstance(given, tuple) else [given]))
+    return each if len(set(each)) > 1 else next(iter(each), "")
+
+
+def _derived(pattern: str, data_unit: str | None) -> str:
+    if "{data}" not in pattern:
+        return pattern
+    if data_unit == "1":
+        return data_unit
+    return pattern.replace("{data}", data_unit) if data_unit else ""
 
 
 def unit_text(unit: str | None) -> str:
     """A unit as a reader writes it, where files keep it in ASCII."""
     if not unit or unit == "1":
         return ""
-    return re.sub(r"^\((\w+)\)\^2$", r"\1²", unit).replace("^2", "²").replace("km2", "km²")
+    text = re.sub(r"(?<=[a-zA-Z)])(\^|\*\*)?(-?[123])(?![\w.])", lambda found: found[2].translate(_RAISED), unit)
+    return re.sub(r"^\(([a-zA-Z]+)\)²", r"\1²", text)
+
+
+_RAISED = str.maketrans("-123", "⁻¹²³")
 
 
 def with_unit(name: str, unit: str | None) -> str:
@@ -45,7 +57,23 @@ def place_text(place: Mapping[str, Label], axes: Mapping[str, Labels]) -> str:
     )
 
 
-def number_text(value: float) -> str:
+def joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def number_text(value: float, decimals: int | None = None) -> str:
+    """To four significant digits, or to so many decimals."""
     if math.isnan(value):
         return "n/a"
+    if decimals is not None:
+        return f"{value:z,.{decimals}f}"
     return f"{value:,.0f}" if 999.95 <= abs(value) < 1e9 else f"{value:#.4g}" if value else "0"
+
+
+def gain_text(gain: float, most: float = 99) -> str:
+    """A gain in percent. Beside a baseline that is nearly perfect, a loss has no bound and its size means little."""
+    if math.isnan(gain):
+        return ""
+    if not -most - 0.5 < gain < most + 1.5:
+        return f">{most + 1}" if gain > 0 else f"<-{most}"
+    return f"{gain:z.{int(abs(gain) < 9.95)}f}"

@@ -1,23 +1,21 @@
-"""The summary table, and the tidy CSV."""
+"""The rows of a table of scores, which the page, the terminal and `stf.table` share."""
 
-import csv
-import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from stfmetrics.report.estimates import Estimates, common_scores, estimates, places, side_by_side
-from stfmetrics.report.labels import number_text, place_text, unit_of, with_unit
-from stfmetrics.results.result import Result, Score
+from stfmetrics.core.options import Label
+from stfmetrics.report.labels import joined, number_text, place_text, with_unit
+from stfmetrics.results.result import Result
 
-MOST_ROWS_FOR_A_KEY = 24
+if TYPE_CHECKING:
+    from stfmetrics.report.estimates import Estimate
 
 
 @dataclass(frozen=True)
 class SummaryRow:
-    """One overall score, at one place along its further axes."""
+    """One score, at one place along its further axes."""
 
     key: str
     #: Such as "north, threshold 0.1". It is empty for a score with no further axis.
@@ -27,77 +25,59 @@ class SummaryRow:
     values: Mapping[str, float]
     #: `(low, high)`, for the models that have an interval.
     intervals: Mapping[str, tuple[float, float]]
-    #: The best of several models. It is empty if all tie, or if the score has no better direction.
+    #: The best of several models, with all that tie. It is empty if the score has no better direction.
     best: tuple[str, ...]
+    #: The place as a label for each axis.
+    labels: Mapping[str, Label] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
-        return ", ".join(filter(None, (with_unit(self.key, self.unit), self.place)))
+        return joined(with_unit(self.key, self.unit), self.place)
 
-    def value_text(self, model: str) -> str:
-        return number_text(self.values[model])
+    @property
+    def is_empty(self) -> bool:
+        return all(map(math.isnan, self.values.values()))
 
-    def interval_text(self, model: str) -> str:
-        return " to ".join(map(number_text, self.intervals.get(model, ())))
+    def value_text(self, model: str, decimals: int | None = None) -> str:
+        return number_text(self.values[model], decimals)
+
+    def interval_text(self, model: str, decimals: int | None = None) -> str:
+        return " to ".join(number_text(end, decimals) for end in self.intervals.get(model, ()))
 
 
 def summary_rows(results: Mapping[str, Result], *, units: str | None = None) -> list[SummaryRow]:
-    """The overall scores of each model, up to 24 rows for a key. Spectra and histograms are left to the plots."""
-    results = side_by_side(results)
-    return rows_of(estimates(results, overall=True), common_scores(results), units)
+    """The overall scores of each model. Maps, spectra and histograms are left to the plots."""
+    from stfmetrics.report.lineup import Lineup
+
+    lineup = Lineup.compared(results, None, units, strict=False)
+    estimates = (lineup.estimate(key, overall=True) for key in lineup.keys)
+    return [row for estimate in estimates if estimate.is_tabular for row in rows_of(estimate)]
 
 
-def rows_of(overall: Estimates, scores: Mapping[str, Score], units: str | None) -> list[SummaryRow]:
-    rows = []
-    for key, by_model in overall.items():
-        axes = next(iter(by_model.values())).axes
-        if scores[key].is_curve:
-            continue
-        for place in itertools.islice(places(axes), MOST_ROWS_FOR_A_KEY):
-            found = {model: estimate.at(place).tolist() for model, estimate in by_model.items()}
-            values = {model: value for model, (value, _, _) in found.items()}
-            intervals = {model: (low, high) for model, (_, low, high) in found.items() if not math.isnan(low)}
-            unit, best = unit_of(scores[key], units), _best(scores[key], values)
-            rows.append(SummaryRow(key, place_text(place, axes), unit, values, intervals, best))
-    return rows
+def rows_of(estimate: "Estimate", decimals: int | None = None) -> Iterator[SummaryRow]:
+    from stfmetrics.report.estimates import places
+    from stfmetrics.report.ranking import best
+
+    models = estimate.models
+    columns = [estimate.flat(name).T.tolist() for name in ("value", "low", "high")]
+    marks = best(estimate, decimals).reshape(estimate.flat("value").shape).T.tolist()
+    for place, unit, values, lows, highs, marked in zip(
+        places(estimate.axes), estimate.units(), *columns, marks, strict=True
+    ):
+        yield SummaryRow(
+            estimate.key,
+            place_text(place, estimate.axes),
+            unit,
+            dict(zip(models, values, strict=True)),
+            {model: (low, high) for model, low, high in zip(models, lows, highs, strict=True) if not math.isnan(low)},
+            tuple(model for model, is_best in zip(models, marked, strict=True) if is_best),
+            place,
+        )
 
 
-def _best(score: Score, values: Mapping[str, float]) -> tuple[str, ...]:
-    if score.higher_is_better is not None:
-        losses = {model: -value if score.higher_is_better else value for model, value in values.items()}
-    elif score.perfect is not None:
-        losses = {model: abs(value - score.perfect) for model, value in values.items()}
-    else:
-        return ()
-    least = min((loss for loss in losses.values() if not math.isnan(loss)), default=math.nan)
-    best = tuple(model for model, loss in losses.items() if loss == least)
-    return () if len(best) == len(values) else best
-
-
-def write_csv(results: Mapping[str, Result], path: Path, units: str | None) -> None:
-    """One row for each value. `lead` is "overall" in the rows that are over all leads."""
-    scores = common_scores(results)
-    axes = dict.fromkeys(["lead", *(axis for score in scores.values() for axis in score.axes)])
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["model", "score", *axes, "value", "low", "high", "unit"])
-        for model, key, place, numbers in _tidy(results):
-            row = [model, key, *(place.get(axis) for axis in axes), *numbers, unit_of(scores[key], units)]
-            writer.writerow(map(_cell, row))
-
-
-def _tidy(results: Mapping[str, Result]) -> Iterator[tuple[str, str, dict[str, Any], list[float]]]:
-    for overall in (True, False):
-        for key, by_model in estimates(results, overall=overall).items():
-            for model, estimate in by_model.items():
-                if overall or "lead" in estimate.axes:
-                    numbers = estimate.values.reshape(3, -1).T.tolist()
-                    for place, triple in zip(places(estimate.axes), numbers, strict=True):
-                        yield model, key, {"lead": "overall", **place}, triple
-
-
-def _cell(value: Any) -> Any:
-    # A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
-    if isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r"))):
-        return f"'{value}"
-    return None if isinstance(value, float) and math.isnan(value) else value
+def without_empty(rows: Iterable[SummaryRow]) -> list[SummaryRow]:
+    """Months with no data would bury the rest. A score that is undefined everywhere keeps one row, which says so."""
+    by_key: dict[str, list[SummaryRow]] = {}
+    for row in rows:
+        by_key.setdefault(row.key, []).append(row)
+    return [row for own in by_key.values() for row in [one for one in own if not one.is_empty] or own[:1]]

@@ -112,12 +112,28 @@ def _difference(a: Score, b: Score) -> str | None:
 def _pairs(a: Result, b: Result, free: set[str]) -> dict[str, tuple[Score, Score]]:
     if not isinstance(a, Result) or not isinstance(b, Result):
         raise ValueError("Pass two results, from `metric.result()` or `suite.result()`.")
+    require_same(*_own_settings(a, b, free), "The two results")
+    a, b = comparable({"first": a, "second": b}).values()
+    return {key: (score, b.scores[key]) for key, score in a.scores.items()}
+
+
+def unlike_settings(a: Result, b: Result, subject: str) -> dict[str, str]:
+    """For each key that is not the same score in two results with the same keys, a message that says why."""
+    ours, theirs = _own_settings(a, b, _MAY_DIFFER_BETWEEN_MODELS | {"bootstrap", "seed"})
+    found = {}
+    for key in ours:
+        try:
+            require_same({key: ours[key]}, {key: theirs[key]}, subject)
+        except ValueError as error:
+            found[key] = str(error)
+    return found
+
+
+def _own_settings(a: Result, b: Result, free: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     # A score that could not be built again has the names of the release that saved it.
     free = free | {"statistics"} if a.unbuilt or b.unbuilt else free
     ours, theirs = (
         {key: {name: x for name, x in score.settings.items() if name not in free} for key, score in one.scores.items()}
         for one in (a, b)
     )
-    require_same(ours, theirs, "The two results")
-    a, b = comparable({"first": a, "second": b}).values()
-    return {key: (score, b.scores[key]) for key, score in a.scores.items()}
+    return ours, theirs

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stfmetrics.core.metric import BaseDailyMetric
 
 #: Along these axes a score is one curve, whose single values rank no model.
-CURVE_AXES = ("rank", "probability", "wavelength")
+CURVE_AXES = ("rank", "probability", "wavelength", "wavenumber", "cost_loss")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Score:
         return low.where((replicates < self.perfect).any(0), low.clamp(min=self.perfect)), high
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """Scores on the CPU. A suite's result gives dicts by key, and a single metric's gives the values themselves."""
 
@@ -124,19 +124,43 @@ class Result:
         """The bootstrap's interval `(low, high)`, for each lead or overall. It is NaN under 5 blocks."""
         return self._each(lambda score: score.interval(level, overall))
 
-    def to_xarray(self, units: str | None = None) -> "Dataset":
-        """The scores with labelled axes, intervals, details and settings. `units` is the unit of the data."""
+    def to_xarray(self, units: str | None = None, *, replicates: bool = False) -> "Dataset":
+        """The scores with labelled axes, intervals, details and settings.
+
+        Args:
+            units: The unit of the data, for metrics that were built without one.
+            replicates: Add the bootstrap's replicates and its counts of blocks, from which paired intervals follow.
+        """
         from stfmetrics.report.dataset import to_dataset
 
-        return to_dataset(self, units)
+        return to_dataset(self, units, replicates).copy(deep=True)
 
-    def plot(
-        self, keys: str | Sequence[str] | None = None, *, units: str | None = None, lead_unit: str | None = None
-    ) -> "Figure":
-        """A matplotlib figure of the scores, or of some `keys`: curves by lead, and a plot for each further axis."""
-        from stfmetrics.report.drawing import plot_result
+    def with_coords(self, **coords: Any) -> "Result":
+        """A copy that knows where the cells of its maps are, so that they are drawn the right way up.
 
-        return plot_result(self, keys, units, lead_unit)
+        Args:
+            **coords: `y` (H,) and `x` (W,), or `lat` and `lon`, which may also be (H, W). On points each is (P,), and
+                `point` names them. An xarray coordinate keeps its unit.
+        """
+        from stfmetrics.results.coordinates import checked_coords
+
+        return replace(self, coords={**self.coords, **checked_coords(coords, self.scores.values())})
+
+    def plot(self, keys: str | Sequence[str] | None = None, **options: Any) -> "Figure":
+        """A matplotlib figure of the scores, or of some `keys`. It takes the options of `stf.plot`, such as `ax`."""
+        from stfmetrics.report.showing import plot
+
+        return plot(self, keys, **options)
+
+    def __repr__(self) -> str:
+        from stfmetrics.report.overview import result_text
+
+        return result_text(self)
+
+    def _repr_html_(self) -> str | None:
+        from stfmetrics.report.overview import result_html
+
+        return result_html(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one safetensors file, atomically. `stfmetrics.load` reads it."""
