@@ -44,7 +44,7 @@ class Canvas:
         if self.dots is not None:
             size = float(np.clip(6000 / len(flat), 4, 50))
             look |= {"edgecolors": "#555555", "linewidths": 0.3 * (size > 10), "plotnonfinite": True}
-            drawn: Any = axes.scatter(*self.dots, size, flat, **look)
+            drawn: Any = axes.scatter(self.dots[0], self.dots[1], size, flat, **look)
         else:
             assert self.pixels is not None
             drawn = axes.imshow(flat[self.pixels], extent=self.extent, origin="upper", interpolation="nearest", **look)

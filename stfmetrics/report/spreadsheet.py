@@ -36,7 +36,7 @@ def _rows(estimate: Estimate, axes: list[str], baseline: str, difference: Estima
     labels, blank = dict(zip(own, by_axis, strict=False)), itertools.repeat(None)
     units = list(map(_text, estimate.units()))
     for model in estimate.models:
-        columns = [itertools.repeat(_text(model)), itertools.repeat(_text(estimate.key))]
+        columns: list[Any] = [itertools.repeat(_text(model)), itertools.repeat(_text(estimate.key))]
         columns += [*(labels.get(axis, blank) for axis in axes), *_numbers(estimate, model), units]
         if difference is not None:
             columns += (

@@ -38,9 +38,9 @@ def verdicts_of(card: Scorecard, lead_unit: str | None) -> list[Verdict]:
 
     for model, signs in zip(card.models, card.sign[:, [row.position for row in card.rows]], strict=True):
         overall, balance = signs[:, -1], np.nansum(signs[:, :-1], 0)
-        counts = (int((overall == sign).sum()) for sign in (1, -1, 0))
-        spans = (_spans(leads, chosen, lead_unit) for chosen in (balance > 0, balance < 0))
-        found.append(Verdict(model, *counts, named(overall == 1), named(overall == -1), *spans))  # type: ignore[call-arg]
+        wins, losses, draws = (int((overall == sign).sum()) for sign in (1, -1, 0))
+        ahead, behind = (_spans(leads, chosen, lead_unit) for chosen in (balance > 0, balance < 0))
+        found.append(Verdict(model, wins, losses, draws, named(overall == 1), named(overall == -1), ahead, behind))
     return found
 
 
