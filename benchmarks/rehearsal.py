@@ -23,7 +23,7 @@ from torch._inductor.runtime.hints import DeviceProperties
 from triton.runtime.interpreter import TensorHandle
 
 from stfmetrics.engine import update
-from stfmetrics.engine.inputs import Batch
+from stfmetrics.engine.batch import Batch
 
 GPU = torch.device("cuda", 0)
 # An A100's.

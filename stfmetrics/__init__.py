@@ -1,6 +1,6 @@
 """PyTorch metrics that score spatiotemporal forecasts for each lead time."""
 
-from stfmetrics import enso, presets, rainnet, seaice
+from stfmetrics import enso, presets, rainnet, seaice, weather
 from stfmetrics.core.accumulator import AccumulatorMixin
 from stfmetrics.core.cells import LandMaskMixin
 from stfmetrics.core.metric import BaseDailyMetric
@@ -82,4 +82,5 @@ __all__ = [
     "seaice",
     "skill",
     "table",
+    "weather",
 ]

@@ -13,36 +13,24 @@ from stfmetrics.measure.arrays import as_tensor
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, require_one_channel
 from stfmetrics.metrics.correlation import exact_cells, pearson
+from stfmetrics.metrics.latitude import coordinates, in_box
 
 __all__ = ["NinoCorrelation", "NinoRMSE", "nino_index"]
 
 # South, north, west and east, in degrees.
 _BOXES = {"nino34": (-5, 5, 190, 240), "nino3": (-5, 5, 210, 270), "nino4": (-5, 5, 160, 210)}
 _ICAR_LATITUDES, _ICAR_LONGITUDES = range(-55, 65, 5), range(95, 335, 5)
-# Coordinates stored in float32 may miss a bound by this much.
-_DEGREE_ROUNDING = 1e-4
 
 
 def _box_mask(lat: Any, lon: Any, box: Any) -> Tensor:
     if (lat is None) != (lon is None):
         raise ValueError("Pass both `lat` and `lon`, or neither for the 24 x 48 ICAR-ENSO grid.")
-    lat = as_tensor(_ICAR_LATITUDES if lat is None else lat, "lat").cpu().double()
-    lon = as_tensor(_ICAR_LONGITUDES if lon is None else lon, "lon").cpu().double()
-    if lat.ndim == lon.ndim == 1:
-        lat = lat[:, None]
-    elif lat.ndim != 2 or lat.shape != lon.shape:
-        raise ValueError(
-            f"`lat` and `lon` must be (H,) and (W,), or both (H, W), not {tuple(lat.shape)} and {tuple(lon.shape)}."
-        )
-    if (lat.abs() > 90 + _DEGREE_ROUNDING).any():
-        raise ValueError("`lat` runs beyond 90 degrees. Check that `lat` and `lon` are not swapped.")
+    lat, lon = coordinates(_ICAR_LATITUDES if lat is None else lat, _ICAR_LONGITUDES if lon is None else lon)
     bounds = _BOXES[check.choice(box, "box", _BOXES)] if isinstance(box, str) else check.plain(box)
     if not isinstance(bounds, list | tuple) or len(bounds) != 4:
         raise ValueError(f"`box` must be one of {', '.join(_BOXES)}, or (south, north, west, east) in degrees.")
     south, north, west, east = (check.number(bound, "box") for bound in bounds)
-    length = (east - west) % 360 or east - west
-    inside = (lat - (south + north) / 2).abs() <= (north - south) / 2 + _DEGREE_ROUNDING
-    inside = inside & ((lon - west + _DEGREE_ROUNDING) % 360 <= length + 2 * _DEGREE_ROUNDING)
+    inside = in_box(lat, lon, south, north, west, east)
     if not inside.any():
         raise ValueError(
             f"The grid has no cell in the box from {south:g} to {north:g} north and {west:g} to {east:g} east. "

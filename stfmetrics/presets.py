@@ -10,7 +10,7 @@ from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.suite import Suite
 from stfmetrics.enso import NinoCorrelation, NinoRMSE
 from stfmetrics.metrics import contingency
-from stfmetrics.metrics.correlation import Correlation
+from stfmetrics.metrics.correlation import AnomalyCorrelation, Correlation
 from stfmetrics.metrics.crps import CRPS
 from stfmetrics.metrics.ensemble import RankHistogram, SpreadSkillRatio
 from stfmetrics.metrics.errors import MAE, MSE, PSNR, RMSE, Bias
@@ -21,8 +21,10 @@ from stfmetrics.metrics.scale import BYTE_RANGE
 from stfmetrics.metrics.ssim import SSIM
 from stfmetrics.rainnet.combined import COMPONENTS, PDEM, PEM, component_options
 from stfmetrics.seaice.area import ICE_THRESHOLD
+from stfmetrics.weather import Activity, WindVectorRMSE
+from stfmetrics.weather.grid import map_coordinates, named_regions, weights_of_rows
 
-__all__ = ["basic", "ensemble", "enso", "nowcast", "rainnet", "sea_ice", "sevir", "video"]
+__all__ = ["basic", "ensemble", "enso", "nowcast", "rainnet", "sea_ice", "sevir", "video", "weather"]
 
 Members = dict[str, Callable[..., BaseDailyMetric]]
 Only = str | Sequence[str] | None
@@ -231,3 +233,53 @@ def ensemble(
         members["brier"] = partial(BrierScore, thresholds=thresholds, inclusive=inclusive, fair=fair)
         members["reliability"] = partial(Reliability, thresholds=thresholds, inclusive=inclusive)
     return _suite(members, only, {"layout": layout, "per_channel": per_channel, **options}, preset="ensemble")
+
+
+def weather(
+    *,
+    lat: Any = None,
+    lon: Any = None,
+    anomalies: bool = False,
+    climatology: Any = None,
+    wind: Any = None,
+    protocol: str = "weatherbenchx",
+    layout: str = "BTCHW",
+    per_channel: bool = True,
+    regions: Any = None,
+    only: Only = None,
+    **options: Any,
+) -> Suite:
+    """`rmse`, `mae` and `bias` of each channel, weighed by latitude, for global weather.
+
+    With M in the layout it adds the fair `crps` and `spread_skill`. Name the channels with `channels=`.
+
+    Args:
+        lat, lon: In degrees, for each row and column, or for each point. Points weigh alike unless they have
+            `weights`, which on a grid replace those of `lat`. Only named regions need `lon`.
+        anomalies: Add `acc` and `activity`. They need a `climatology`, here or in `update`.
+        climatology: As for `AnomalyCorrelation`. It implies `anomalies`.
+        wind: Add `wind_rmse` of a pair of channels, such as `("u10", "v10")`, or of each in a dict of pairs.
+        protocol: "weatherbenchx" pools ACC over starts. "weatherbench2" averages each start's ACC, and lets the
+            first and last rows reach to the poles.
+        regions: Masks as usual, or names from `stf.weather.REGIONS`, or "all" of them.
+    """
+    older = check.choice(protocol, "protocol", ["weatherbenchx", "weatherbench2"]) == "weatherbench2"
+    points = "P" in str(layout)
+    if options.get("weights") is None and not points:
+        options["weights"] = weights_of_rows(lat, to_poles=older)
+    # Not every member takes these.
+    of_one = {name: options.pop(name) for name in ("members", "select") if name in options}
+    members: Members = {key: partial(cls, **of_one) for key, cls in (("rmse", RMSE), ("mae", MAE), ("bias", Bias))}
+    if check.flag(anomalies, "anomalies") or climatology is not None:
+        by_start = {"average": "frames"} if older and not options.get("per_cell") else {}
+        members["acc"] = partial(AnomalyCorrelation, climatology=climatology, **by_start, **of_one)
+        members["activity"] = partial(Activity, climatology=climatology, **of_one)
+    if wind is not None:
+        members["wind_rmse"] = partial(WindVectorRMSE, wind=wind, members=of_one.get("members"))
+    if "M" in str(layout):
+        members["crps"] = partial(CRPS, fair=True, select=of_one.get("select"))
+        members["spread_skill"] = partial(SpreadSkillRatio, select=of_one.get("select"))
+    options |= {"layout": layout, "per_channel": per_channel, "regions": named_regions(regions, lat, lon, points)}
+    suite = _suite(members, only, options, preset="weather", protocol=protocol)
+    suite.coords = map_coordinates(lat, lon, points) if options.get("per_cell") else {}
+    return suite

@@ -18,11 +18,15 @@ REQUIRED = {
     "bins": torch.linspace(-0.5, 1.5, 81),
     "climatology": torch.full((1, 1, 1, 1, 1), 0.4),
     "heavy_threshold": 0.7,
+    "dry_fraction": 0.4,
+    "wind": (0, 1),
 }
+# By class, where a keyword is optional for others.
+REQUIRED_BY = {"ZonalSpectrum": {"lat": torch.linspace(-86, 86, GRID[0])}}
 
 
 def exported_metrics():
-    modules = (stf, stf.seaice, stf.rainnet, stf.enso)
+    modules = (stf, stf.seaice, stf.rainnet, stf.enso, stf.weather)
     found = (getattr(module, name) for module in modules for name in module.__all__)
     metrics = [cls for cls in found if inspect.isclass(cls) and issubclass(cls, stf.BaseDailyMetric)]
     return [cls for cls in metrics if not cls.__name__.endswith(("Metric", "Mixin"))]
@@ -46,19 +50,25 @@ class Case:
         keywords = {name for init in constructors if init for name in inspect.signature(init).parameters}
         return keywords - {"data_range"} if "max_val" in keywords else keywords
 
+    @property
+    def channels(self):
+        return 2 if "wind" in self.keywords else 1
+
     def build(self, **options):
         required = {name: value for name, value in REQUIRED.items() if name in self.keywords}
-        return self.cls(**required | self.options | options)
+        return self.cls(**required | REQUIRED_BY.get(self.cls.__name__, {}) | self.options | options)
 
     def data(self, samples=5, leads=4, seed=0, grid=GRID):
-        return drifting_fields(samples, leads, grid, MEMBERS if self.is_ensemble else None, seed)
+        return drifting_fields(samples, leads, grid, MEMBERS if self.is_ensemble else None, seed, self.channels)
 
 
 CASES = [Case(cls) for cls in exported_metrics()]
 # Options that take another path through a statistic.
 VARIANTS = [
     Case(stf.CSI, {"pool": 5, "inclusive": True}),
+    Case(stf.CSI, {"below": True}),
     Case(stf.FSS, {"padding": "valid"}),
+    Case(stf.AnomalyCorrelation, {"average": "frames"}),
     Case(stf.MAE, {"reduction": "frame_sum", "rescale": 1.0, "clip": True, "as_bytes": True}),
     Case(stf.CRPS, {"fair": True}),
     Case(stf.rainnet.CPMSE, {"scope": "record"}),
@@ -74,7 +84,8 @@ def _family(case):
         return "ensembles"
     if module[1] == "metrics":
         return "events" if module[2] in ("contingency", "fss") else "fields"
-    return module[1]
+    # A wind has two channels.
+    return "wind" if case.channels > 1 else "fields" if module[1] == "weather" else module[1]
 
 
 # Metrics that are compiled together, since each build takes seconds.

@@ -10,11 +10,12 @@ import torch
 from torchmetrics import MetricCollection
 
 import stfmetrics as stf
-from stfmetrics.engine import measuring
+from stfmetrics.engine import cutting, measuring
 from stfmetrics.engine.draws import replicate_weights
 from tests.catalogue import (
     CASES,
     GRID,
+    REQUIRED,
     VARIANTS,
     assert_same,
     assert_same_scores,
@@ -27,7 +28,7 @@ from tests.catalogue import (
 pytestmark = pytest.mark.parametrize("case", CASES + VARIANTS, ids=str)
 
 # What each metric is expected to refuse. An entry names a class with all its variants, or one variant.
-SPECTRA = {"PowerSpectrum", "LogSpectralDistance"}
+SPECTRA = {"PowerSpectrum", "LogSpectralDistance", "ZonalSpectrum"}
 IN_KM = {
     "DistanceAveragedIceEdgeErrorPerForecastDay",
     "IceEdgeDistance",
@@ -41,6 +42,7 @@ NINO, MOTION, CENTRES = {"NinoCorrelation", "NinoRMSE"}, {"AMMD", "HRTS", "PDEM"
 EDGES = {"DistanceAveragedIceEdgeErrorPerForecastDay", "FractionalSkillScorePerForecastDay", "IceEdgeDistance"}
 WINDOWS = {"FSS", "SSIM", "SSIMPerForecastDay", "CSI-pool-inclusive"}
 OF_ENSEMBLES = {"BrierScore", "CRPS", "RankHistogram", "Reliability", "SpatialProbabilityScore", "SpreadSkillRatio"}
+WINDS = {"WindVectorRMSE"}
 REFUSING = {
     "weights": SPECTRA | IN_KM | MOTION | {"CMD", "HRRE", "FractionalSkillScorePerForecastDay"},
     "regions": SPECTRA,
@@ -54,6 +56,15 @@ REFUSING = {
     "points": SPECTRA | NINO | MOTION | CENTRES | EDGES | WINDOWS | {"CentroidErrorPerForecastDay"},
     "members": OF_ENSEMBLES,
     "member_mask": {"RankHistogram", "Reliability"},
+    "select": WINDS,
+    "average": NINO | MOTION | {"CPMSE-scope"},
+    "per_cell": SPECTRA
+    | NINO
+    | MOTION
+    | CENTRES
+    | EDGES
+    | {"CentroidErrorPerForecastDay", "CPMSE", "MPPE", "PSNR", "SSIM", "SSIMPerForecastDay"}
+    | {"AnomalyCorrelation-average", "CSI-pool-inclusive", "MAE-reduction-rescale-clip-as_bytes"},
 }
 # `IceEdgeDistance` waits too, but inside an operator that the `meta` device does not run.
 WAITING = {"CMD-system"}
@@ -104,6 +115,8 @@ def test_any_layout(case, axes):
     letters = axes.replace("N", "B")
     members = "M" if case.is_ensemble else ""
     options = {"climatology": torch.full((1,) * len(axes), 0.4)} if "climatology" in case.keywords else {}
+    if case.channels > 1 and "C" not in axes:
+        axes, letters = axes + "C", letters + "C"
     metric = case.build(layout=axes + members, **options)
     metric.update(
         torch.einsum(f"B{members}TCHW->{letters}{members}", preds).contiguous().numpy(),
@@ -165,7 +178,8 @@ def test_float64_agrees_with_float32(case):
 
 def test_denormalize_comes_first(case):
     preds, target = (x.double() for x in case.data())
-    metric = scored(case.build(denormalize=(0.5, 0.25)), (preds - 0.5) * 4, (target - 0.5) * 4)
+    options = {"climatology": (REQUIRED["climatology"] - 0.5) * 4} if "climatology" in case.keywords else {}
+    metric = scored(case.build(denormalize=(0.5, 0.25), **options), (preds - 0.5) * 4, (target - 0.5) * 4)
     assert_same_scores(metric, scored(case.build(), preds, target))
 
 
@@ -289,19 +303,20 @@ def test_a_rollout_is_scored_step_by_step(case):
 
 
 def test_result_matches_and_labels_each_axis(case):
-    metric = scored(case.build(leads=[5, 10, 15, 20], channels=["x"]), *case.data())
+    names = list("xy"[: case.channels])
+    metric = scored(case.build(leads=[5, 10, 15, 20], channels=names), *case.data())
     result = metric.result()
     assert_same(result.per_lead, metric.compute(), 0)
     assert_same(result.overall, metric.overall(), 0)
     assert [len(labels) for labels in result.axes.values()] == list(result.per_lead.shape)
     assert result.overall.shape == result.per_lead.shape[not is_among(case, WITHOUT_LEADS) :]
     assert set(result.axes.get("lead", ())) <= {5, 10, 15, 20}
-    assert_same(scored(case.build(per_lead=False, channels=["x"]), *case.data()).compute(), result.overall)
+    assert_same(scored(case.build(per_lead=False, channels=names), *case.data()).compute(), result.overall)
 
 
 def test_channels_apart_equal_separate_runs(case):
     parts = [case.data(seed=seed) for seed in (0, 1)]
-    metric = case.build(per_channel=True)
+    metric = case.build(per_channel=True, **{"wind": {"a": (0, 1), "b": (2, 3)}} if is_among(case, WINDS) else {})
     together = [torch.cat(fields, -3) for fields in zip(*parts, strict=True)]
     if is_among(case, REFUSING["channels"]):
         with pytest.raises(ValueError, match="one channel"):
@@ -371,7 +386,7 @@ def test_a_grid_flattened_to_points_gives_the_grids_scores(case):
 
 
 def test_each_member_is_scored_as_a_forecast(case):
-    members, target = drifting_fields(4, 4, members=3)
+    members, target = drifting_fields(4, 4, members=3, channels=case.channels)
     if (metric := build_unless_refused(case, "members", layout="BMTCHW", members="each")) is None:
         return
     present = torch.tensor([[1, 1, 1], [0, 1, 1], [1, 0, 0], [1, 1, 0]]).bool()
@@ -380,7 +395,7 @@ def test_each_member_is_scored_as_a_forecast(case):
 
 
 def test_absent_members_have_no_effect(case):
-    members, target = drifting_fields(4, 4, members=4)
+    members, target = drifting_fields(4, 4, members=4, channels=case.channels)
     present = torch.tensor([[1, 1, 1, 0], [0, 1, 1, 1], [1, 0, 1, 1], [1, 1, 0, 1]]).bool()
     options = {"layout": "BMTCHW"} | ({} if is_among(case, OF_ENSEMBLES) else {"members": "mean"})
     metric, junk = case.build(**options), members.masked_fill(~present[..., None, None, None, None], math.nan)
@@ -392,3 +407,75 @@ def test_absent_members_have_no_effect(case):
     assert_same_scores(scored(metric, junk, target, member_mask=present), expected, 1e-5)
     if not is_among(case, WAITING):
         case.build(**options).update(junk.to("meta"), target.to("meta"), member_mask=present.to("meta"))
+
+
+@pytest.mark.parametrize("small", [0, 2**20], ids=["views", "gathered"])
+def test_selected_channels_equal_runs_on_them_alone(case, small, monkeypatch):
+    monkeypatch.setattr(cutting, "_SMALL_CHANNEL", small)
+    if (metric := build_unless_refused(case, "select", channels=list("abcd"), select="c")) is None:
+        return
+    first, second = case.data(), case.data(seed=1)
+    together = [torch.cat([y, x * math.nan, x, x + 1e9], -3) for x, y in zip(first, second, strict=True)]
+    mask = ~gaps_like(together[1])
+    assert_same_scores(scored(metric, *together, mask=mask), scored(case.build(), *first, mask=mask[:, :, 2:3]))
+    if not is_among(case, REFUSING["channels"]):
+        both = scored(case.build(select=[2, 0], bootstrap=2), *together, sample_id=torch.arange(5)).result()
+        assert both.axes["channel"] == (2, 0)
+        for place, part in enumerate((first, second)):
+            assert_same(both.per_lead[:, place], scored(case.build(), *part).compute())
+
+
+@pytest.mark.filterwarnings("ignore:The targets have no heavy rain", "ignore:The targets never exceed")
+def test_the_average_over_frames_is_that_of_runs_on_each(case):
+    if (metric := build_unless_refused(case, "average", average="frames", land_mask=coast())) is None:
+        return
+    preds, target = case.data(samples=3, leads=2)
+    weights = torch.tensor([1.0, 2.0, 0.5])
+    for part in (slice(2), slice(2, 3)):
+        metric.update(preds[part], target[part], sample_weight=weights[part])
+    pooled = case.build(average="pooled", land_mask=coast())
+    each = torch.stack([pooled(preds[[n]], target[[n]]) for n in range(3)]).movedim(0, -1)
+    counted = weights * ~each.isnan()
+    assert_same(metric.compute(), (each * weights).nansum(-1) / counted.sum(-1))
+    if metric.over_leads == "pool":
+        assert_same(metric.overall(), (each * weights).nansum((0, -1)) / counted.sum((0, -1)))
+    assert_same(pickle.loads(pickle.dumps(metric)).compute(), metric.compute(), 0)
+
+
+@pytest.mark.parametrize("cells", [1, 2**20], ids=["frames", "samples"])
+def test_a_map_is_the_score_of_each_cell_as_a_region(case, cells, monkeypatch):
+    monkeypatch.setattr(cutting, "_CPU_MAP_CELLS", cells)
+    options = {"land_mask": coast(), "groups": 2}
+    if (metric := build_unless_refused(case, "per_cell", per_cell=True, land_mask=coast())) is None:
+        return
+    preds, target = case.data(samples=9, leads=2)
+    target[gaps_like(target)] = target[:, 0, :, 9, 9] = math.nan
+    places, metric = [(9, 9), (0, 47), (12, 20), (20, 5)], case.build(per_cell=True, **options)
+    alone = {str(place): torch.arange(24 * 48).view(GRID) == place[0] * 48 + place[1] for place in places}
+    keywords = {"group": torch.arange(9) // 4 % 2, "sample_weight": torch.tensor([1, 1, 1, 2, 2, 2, 0, 1, 1])}
+    for part in (slice(7), slice(7, 9)):
+        metric.update(preds[part], target[part], **{name: values[part] for name, values in keywords.items()})
+    expected, result = scored(case.build(regions=alone, **options), preds, target, **keywords), metric.result()
+    assert list(result.axes)[-2:] == ["y", "x"] and result.per_lead.shape[-2:] == GRID
+    assert result.per_lead[..., coast()].isnan().all() and result.per_lead[0, ..., 9, 9].isnan().all()
+    for number, (row, column) in list(enumerate(places))[1:]:
+        assert_same(result.per_lead[..., row, column], expected.compute()[:, :, number], 1e-5)
+        assert_same(result.overall[..., row, column], expected.overall()[:, number], 1e-5)
+    on_a_device = case.build(per_cell=True, **options)
+    on_a_device.update(preds.to("meta"), target.to("meta"), **{name: x.to("meta") for name, x in keywords.items()})
+
+
+def test_bands_are_regions(case):
+    preds, target = case.data()
+    bands = {"south": halves()["south"][:, :1], "west": halves()["west"][:1]}
+    for chosen in (["south"], ["west"], ["west", "south"]):
+        if (metric := build_unless_refused(case, "regions", regions={n: bands[n] for n in chosen})) is not None:
+            expected = case.build(regions={name: halves()[name] for name in chosen})
+            assert_same_scores(scored(metric, preds, target), scored(expected, preds, target))
+
+
+def test_units_reach_the_result_and_change_no_value(case, tmp_path):
+    scored(case.build(units="K"), *case.data()).result().save(tmp_path / "result")
+    loaded = stf.load(tmp_path / "result")
+    assert [score.data_units for score in loaded.scores.values()] == ["K"]
+    assert_same(loaded.per_lead, scored(case.build(), *case.data()).compute(), 0)

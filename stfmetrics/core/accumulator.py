@@ -15,9 +15,10 @@ from stfmetrics.core.migration import Finder, Saved, by_key
 from stfmetrics.core.settings import require_same
 from stfmetrics.core.state import State, Tallies, Tally, under
 from stfmetrics.engine.update import StatisticSet
+from stfmetrics.measure.statistic import Statistic
 
 # Keywords that only some scores take. A plain collection offers each of its keywords to every member.
-_KEYWORDS_OF_OTHER_SCORES = {"climatology", "heavy_threshold", "target_index", "thresholds"}
+_KEYWORDS_OF_OTHER_SCORES = {"climatology", "dry_fraction", "heavy_threshold", "target_index", "thresholds"}
 _HELD = "held_state"
 _CPU = torch.device("cpu")
 
@@ -32,14 +33,14 @@ class AccumulatorMixin(Metric):
     settings: dict[str, Any]
     #: The masks by name, in the order given. The state has them in the order of their names.
     regions: Mapping[Any, Any]
+    statistic_set: StatisticSet
     in_suite = False
 
-    def __init__(self, statistic_set: StatisticSet, **options: Any) -> None:
+    def __init__(self, keys: Mapping[Statistic, str], **options: Any) -> None:
         super().__init__(**options)
         # A cached result lets one rank skip a collective that the others enter.
         self.compute_with_cache = False
-        self.statistic_set = statistic_set
-        self.tallies = State({key: Tally(statistic) for statistic, key in statistic_set.keys.items()})
+        self.tallies = State({key: Tally(statistic) for statistic, key in keys.items()})
         self._unsynced = State()
         self._defaults, self._reductions, self._persistent = {_HELD: []}, {_HELD: None}, {_HELD: False}
 

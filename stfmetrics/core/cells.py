@@ -87,8 +87,9 @@ class LandMaskMixin:
             regions = {name: grid_mask(region, f"regions[{name!r}]") for name, region in regions.items()}
             shapes |= {f"regions[{name!r}]": tuple(region.shape) for name, region in regions.items()}
         if shapes:
-            height, width = max(shapes.values(), key=lambda shape: shape[1] > 1)
-            Cells(shapes=tuple(shapes.items())).check((height, width))
+            # A band has only one of the grid's lengths.
+            grid = (max(lengths, key=lambda length: length > 1) for lengths in zip(*shapes.values(), strict=True))
+            Cells(shapes=tuple(shapes.items())).check(tuple(grid))
         if weights is not None and not weights.all():
             allowed = weights > 0 if allowed is None else allowed & (weights > 0)
         return Cells(

@@ -78,7 +78,7 @@ def _take_header(total: Tally, header: Mapping[str, Any] | None, device: torch.d
         return
     shape, members = tuple(header["shape"]), header["members"]
     schema = Schema(tuple((name, tuple(axes)) for name, axes in header["sums"]), tuple(header["peak_names"]))
-    total.admit(shape, members)
+    total.admit(schema, shape, members)
     sums = total.open(schema, shape, members, device)
     if total.peaks is not None:
         total.peaks = torch.maximum(total.peaks, sums.new_tensor(header["peaks"]))

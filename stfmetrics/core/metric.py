@@ -1,6 +1,7 @@
 """The base of every score: its options, and its formula applied to a state."""
 
 import copy
+import json
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,14 +13,17 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.accumulator import AccumulatorMixin
+from stfmetrics.core.averaging import FrameMean
 from stfmetrics.core.cells import LandMaskMixin
+from stfmetrics.core.channels import parse_selection, parse_units
 from stfmetrics.core.keys import key_of, require_distinct
 from stfmetrics.core.options import Label, Labels
 from stfmetrics.core.settings import as_json, keyword_defaults, positional_names
-from stfmetrics.core.state import AXES, Tallies, check_size
+from stfmetrics.core.state import State, Tallies
 from stfmetrics.engine.layout import Layout
 from stfmetrics.engine.setup import Setup, parse_scaling
 from stfmetrics.engine.update import StatisticSet
+from stfmetrics.measure.size import AXES, check_size
 from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
 
 if TYPE_CHECKING:
@@ -52,11 +56,16 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         leads: A count, or labels. By default the first update sets the count.
         per_channel: Keep channels apart.
         channels: Names for the channels. It implies `per_channel`.
+        select: The channels to score, by name or position. One drops the channel axis, and a list keeps it.
+        units: The data's unit, such as "K", or a dict by channel. Results, tables and plots carry it.
+        per_cell: Give a map: keep the grid, and pool over samples alone. The result ends with `y` and `x`, or `point`.
+        average: "pooled" applies the formula once, to the sums of all frames. "frames" applies it to each frame,
+            and takes the mean of those where it is defined.
         denormalize: `(mean, std)`, numbers or one for each channel. Both fields become `x * std + mean` first.
         land_mask: (H, W), True on land, which is not scored.
         mask: (H, W), True where scored.
         weights: Relative cell weights, (H, W) or (H, 1).
-        regions: A dict of name to (H, W) mask. They may overlap.
+        regions: A dict of name to (H, W) mask, or to a band of shape (H, 1) or (1, W). They may overlap.
         groups: A count, or a list of names or numbers. `update` then takes `group`.
         bootstrap: A number of replicates, for intervals. `update` then takes `sample_id`.
         seed: The seed of the bootstrap's draws.
@@ -81,6 +90,8 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     _given_regions_id: int
     default_layout: ClassVar[str] = "BTCHW"
     default_members: ClassVar[str] = "mean"
+    #: For a score of pairs of channels: the position of the second, for each one that is selected.
+    partners: tuple[int, ...] | None = None
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         metric = super().__new__(cls)
@@ -97,6 +108,10 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         leads: Any = None,
         per_channel: bool = False,
         channels: Any = None,
+        select: Any = None,
+        units: Any = None,
+        per_cell: bool = False,
+        average: str = "pooled",
         denormalize: Any = None,
         land_mask: Any = None,
         mask: Any = None,
@@ -119,31 +134,66 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         axes = Layout.parse(self.default_layout if layout is None else layout)
         if axes.has_points and any(statistic.needs_grid for statistic in statistics):
             raise ValueError(f"{type(self).__name__} does not take `layout` with P: it needs a grid, and not points.")
+        names = check.labels(channels, "channels")
+        positions, self._drops_channel = parse_selection(select, names)
         setup = Setup(
             layout=axes,
             cells=self.choose_cells(land_mask, mask, weights, regions, axes.has_points),
             leads=check.labels(leads, "leads", first=1),
-            per_channel=check.flag(per_channel, "per_channel") or channels is not None,
-            channels=check.labels(channels, "channels"),
+            per_channel=check.flag(per_channel, "per_channel") or names is not None or positions is not None,
+            channels=names,
             denormalize=parse_scaling(denormalize),
             groups=check.labels(groups, "groups"),
             bootstrap=0 if bootstrap is None else check.count(bootstrap, "bootstrap", least=0),
             seed=check.count(seed, "seed", least=0),
             members=self._choose_members(members, axes, statistics),
+            select=positions,
+            partners=self.partners,
+            per_cell=check.flag(per_cell, "per_cell"),
         )
+        self.setup, self.statistic = setup, statistics[0]
+        self._units = parse_units(units, names, setup.per_channel)
+        self._frame_mean = self._choose_average(average, statistics)
+        #: Whether the score is cell by cell, and quick to map with `per_cell`.
+        self.has_map = self._why_no_map(statistics) is None and not any(
+            statistic.needs_grid or statistic.is_histogram for statistic in statistics
+        )
+        if setup.per_cell and (reason := self._why_no_map(statistics) or _clash_with_maps(setup)):
+            raise ValueError(f"{type(self).__name__} does not take `per_cell`{reason}.")
         if any(statistic.uses_members for statistic in statistics) and not setup.layout.has_members:
             raise ValueError(f"{type(self).__name__} scores an ensemble, so `layout` needs an M axis, as in 'BMTCHW'.")
-        known_axes = (setup.leads, setup.groups, setup.channels, regions)
+        known_axes = (setup.leads, setup.groups, setup.select or setup.channels, regions)
         check_size([1 + setup.bootstrap, *(len(labels or [0]) for labels in known_axes), 2])
         described = setup.describe()
-        keys = {statistic: key_of(statistic, described) for statistic in (COVERAGE, *statistics)}
-        require_distinct(keys.items())
-        super().__init__(StatisticSet(setup, keys), **options)
+        self._keys = {one: key_of(one, described) for one in (COVERAGE, *statistics, self._frame_mean) if one}
+        require_distinct(self._keys.items())
+        super().__init__(self._keys, **options)
         #: Where each region, in the order given, lies in the state.
         self.region_order = [described["regions"].index(name) for name in self.regions]
-        self.setup = setup
-        self.statistic = statistics[0]
         self.per_lead = check.flag(per_lead, "per_lead")
+
+    @cached_property
+    def statistic_set(self) -> StatisticSet:  # type: ignore[override]
+        if self._frame_mean is not None:
+            # Only now has a subclass set all that its formula reads. Plans outlive the metric, so they get a copy.
+            formula = copy.copy(self)
+            vars(formula).update(tallies=State(), _keys={}, _frame_mean=None, process_group=None, dist_sync_fn=None)
+            self._frame_mean.formula[:] = [formula.score]
+        return StatisticSet(self.setup, self._keys)
+
+    def _choose_average(self, average: Any, statistics: tuple[Statistic, ...]) -> FrameMean | None:
+        if check.choice(average, "average", ["pooled", "frames"]) == "pooled":
+            return None
+        if not self.has_leads or any(statistic.span > 1 or statistic.series for statistic in statistics):
+            raise ValueError(f"{type(self).__name__} does not take `average`: it is formed from several frames.")
+        return FrameMean(statistics, type(self), json.dumps(self._own_settings(), sort_keys=True))
+
+    def _why_no_map(self, statistics: Iterable[Statistic]) -> str | None:
+        if not all(statistic.by_cell for statistic in statistics):
+            return ": it is formed from whole frames, and not cell by cell"
+        if not set(self.setup.layout.preds) & set("HP"):
+            return " with a layout that has no cells"
+        return " with `average='frames'`, since a cell has no frames" if self._frame_mean else None
 
     def _choose_members(self, members: Any, layout: Layout, statistics: Iterable[Statistic]) -> str:
         if members is not None and any(statistic.uses_members for statistic in statistics):
@@ -183,18 +233,27 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     @cached_property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
         """How the metric was built, as JSON values. An array appears as its shape and hash."""
-        common = keyword_defaults(BaseDailyMetric)
-        own = check.plain(keyword_defaults(type(self))) | self.given_options
         return as_json(
             {
                 "metric": type(self).__name__,
-                **{name: value for name, value in own.items() if name not in common and name not in self.refuses},
+                **self._own_settings(),
                 **self.setup.describe(),
+                "average": self._frame_mean and "frames",
                 "statistics": sorted(
                     key_of(statistic) for statistic in self.statistic_set.keys if statistic != COVERAGE
                 ),
             }
         )
+
+    def _own_settings(self) -> dict[str, Any]:
+        common = keyword_defaults(BaseDailyMetric)
+        own = check.plain(keyword_defaults(type(self))) | self.given_options
+        return as_json({name: x for name, x in own.items() if name not in common and name not in self.refuses})
+
+    @property
+    def formula(self) -> Callable[[Any], Tensor]:
+        """What turns the sums into the score."""
+        return self.score if self._frame_mean is None else self._frame_mean.mean
 
     def compute(self) -> Tensor:
         """The score for each lead, synced over ranks. With `per_lead=False`, `overall()`."""
@@ -219,7 +278,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
 
     def values(self, tallies: Tallies, *, overall: bool) -> Tensor:
         """The score of some tallies, with no sync and no checks."""
-        return self.evaluate(tallies, self.score, overall, replicates=False)[0]
+        return self.evaluate(tallies, self.formula, overall, replicates=False)[0]
 
     def without_leads(self, formula: Callable[[Any], Tensor], sums: Sums) -> Tensor:
         """A formula's overall value, with a lead axis of length 1, from this metric's sums for each lead."""
@@ -239,15 +298,14 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         return tallies[self.statistic_set.keys[COVERAGE]].sums is None
 
     def _sums(self, tallies: Tallies, replicates: bool = False) -> Sums:
-        siblings: dict[Statistic, Sums] = {}
+        named = {}
         for statistic, key in self.statistic_set.keys.items():
             tally = tallies[key]
             assert tally.sums is not None
-            fields = tally.schema.unpack(tally.sums if replicates else tally.sums[:1])
+            named[statistic] = tally.schema.unpack(tally.sums if replicates else tally.sums[:1])
             if tally.peaks is not None:
-                fields |= zip(tally.schema.peaks, tally.peaks.amax(0).unbind(), strict=True)
-            siblings[statistic] = statistic.sums_type(fields, siblings)
-        return siblings[self.statistic]
+                named[statistic] |= zip(tally.schema.peaks, tally.peaks.amax(0).unbind(), strict=True)
+        return Sums.together(named)[self.statistic]
 
     def evaluate(self, tallies: Tallies, formula: Callable[[Any], Tensor], overall: bool, replicates: bool) -> Tensor:
         """A formula's values, with the replicate axis first and then the result's axes."""
@@ -256,28 +314,34 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             sizes = [len(labels) for name, labels in self.labels(tallies).items() if name != "lead" or not overall]
             return torch.full((1 + self.setup.bootstrap * replicates, *sizes), math.nan, dtype=torch.float64)
         by_lead = self._sums(tallies, replicates=replicates)
-        broken = by_lead.of(COVERAGE).broken[:1]
-        if overall:
-            values = self.without_leads(formula, by_lead)
-            broken = broken.sum(1, keepdim=True)
+        coverage = by_lead.of(COVERAGE)
+        values = self.without_leads(formula, by_lead) if overall else formula(by_lead)
+        broken = coverage.broken[:1]
+        undefined = (broken.sum(1, keepdim=True) if overall else self.spoiled(broken)) > 0
+        if self.setup.per_cell:
+            undefined |= (coverage.cells.sum(1, keepdim=True) if overall else coverage.cells) == 0
+        values = values.masked_fill(undefined.view(undefined.shape + (1,) * (values.ndim - len(AXES))), math.nan)
+        if self.setup.per_cell:
+            values = values.movedim(4, -1).unflatten(-1, self._grid(tallies)).unsqueeze(3)
         else:
-            values, broken = formula(by_lead), self.spoiled(broken)
-        values = values.masked_fill((broken > 0).view(broken.shape + (1,) * (values.ndim - len(AXES))), math.nan)
-        values = values.transpose(3, 4)
+            values = values.transpose(3, 4)
         if self.region_order != sorted(self.region_order):
             # Indexing by a list would send it to the device, and wait.
             values = torch.stack([values.select(3, position) for position in self.region_order], 3)
-        kept = [True, not overall, self.setup.groups, self.regions, self.setup.per_channel]
+        kept = [True, not overall, self.setup.groups, self.regions, self.setup.per_channel and not self._drops_channel]
         kept += self.own_axes(by_lead).values()
         return values[tuple(slice(None) if keep else 0 for keep in kept)].contiguous()
 
+    def _grid(self, tallies: Tallies) -> tuple[int, ...]:
+        grid = tallies[self.statistic_set.keys[COVERAGE]].schema.grid or (0, 0)
+        return grid[self.setup.layout.has_points :]
+
     def labels(self, tallies: Tallies) -> dict[str, Labels]:
         """The labels of each axis of the score by lead."""
-        setup, leads, channels, own = self.setup, 0, 0, self.axes
+        setup, leads, own = self.setup, 0, self.axes
         if not self._is_empty(tallies):
             sums = self._sums(tallies)
-            _, leads, _, channels, _ = sums.of(COVERAGE).broken.shape
-            own = self.own_axes(sums)
+            leads, own = sums.of(COVERAGE).broken.shape[1], self.own_axes(sums)
         span = self.statistic.span
         axes = {
             "lead": (setup.leads or tuple(range(1, leads + 1)))[self.skipped_labels :][: leads - span + 1]
@@ -285,12 +349,28 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             else (),
             "group": setup.groups,
             "region": tuple(self.regions) or None,
-            "channel": (setup.channels or tuple(range(channels))) if setup.per_channel else None,
+            "channel": self._channels(tallies) if setup.per_channel and not self._drops_channel else None,
             **own,
         }
+        if setup.per_cell:
+            names = ["point"] if setup.layout.has_points else ["y", "x"]
+            axes |= {name: tuple(range(size)) for name, size in zip(names, self._grid(tallies), strict=True)}
         return {
             name: labels for name, labels in axes.items() if labels is not None and (self.has_leads or name != "lead")
         }
+
+    def _channels(self, tallies: Tallies) -> Labels:
+        names, select, sums = self.setup.channels, self.setup.select, tallies[self.statistic_set.keys[COVERAGE]].sums
+        if select is not None:
+            return select if names is None else tuple(names[position] for position in select)
+        return names or tuple(range(0 if sums is None else sums.shape[AXES.index("channel")]))
+
+    def data_units(self, tallies: Tallies) -> str | tuple[str | None, ...] | None:
+        """The unit of the data, or that of each channel of the score where they differ."""
+        if not isinstance(self._units, Mapping):
+            return self._units
+        units = tuple(map(self._units.get, self._channels(tallies)))
+        return units if len(set(units)) > 1 else next(iter(units), None)
 
     def detail_names(self, tallies: Tallies) -> list[str]:
         return [] if self._is_empty(tallies) else list(self.details(self._sums(tallies)))
@@ -308,7 +388,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
             counted = ", counted once in each of their regions," if self.regions else ""
             yield (
                 f"{broken} scored cells{counted} had a NaN or infinite forecast (or an infinite target), "
-                "so the scores of their leads are NaN."
+                f"so {'their own scores' if self.setup.per_cell else 'the scores of their leads'} are NaN."
             )
         yield from self.review(sums)
 
@@ -318,6 +398,12 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         formula.process_group, formula.dist_sync_fn = None, None
         formula.reset()
         return formula
+
+
+def _clash_with_maps(setup: Setup) -> str | None:
+    if setup.cells.regions:
+        return " with `regions`, since a map shows every region. Use a second metric for those"
+    return " with `bootstrap`, since each replicate would be a map. Use a second metric" if setup.bootstrap else None
 
 
 def review_all(metrics: Iterable[BaseDailyMetric], tallies: Tallies) -> None:

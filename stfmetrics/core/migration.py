@@ -15,7 +15,8 @@ from torch import Tensor
 
 from stfmetrics.core import format_1
 from stfmetrics.core.keys import key_of
-from stfmetrics.core.state import AXES, State, Tally, different_settings, under
+from stfmetrics.core.state import State, Tally, different_settings, under
+from stfmetrics.measure.size import AXES
 from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
 
 Saved = Mapping[str, Mapping[str, Tensor]]
@@ -61,7 +62,10 @@ DERIVED: dict[str, Derived] = {
     "contingency": Derived("contingency", _table_from_margins),
     "probability_errors": Derived("votes", _errors_from_votes),
 }
-ADDED: dict[str, Added] = {"extremes": Added(("cells",), ("preds_high", "preds_low", "target_high", "target_low"))}
+ADDED: dict[str, Added] = {
+    "anomaly_size": Added(("p", "pp", "cells")),
+    "extremes": Added(("cells",), ("preds_high", "preds_low", "target_high", "target_low")),
+}
 #: What an option was before it existed, or before its default changed. A result that needs it is built with it.
 FORMER_DEFAULTS: dict[str, Any] = {"members": "mean"}
 

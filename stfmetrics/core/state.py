@@ -1,7 +1,7 @@
 """What a metric has accumulated: for each statistic, packed float64 sums and a few maxima, all found by name."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -9,19 +9,8 @@ from torch import Tensor
 
 from stfmetrics.engine.adding import Account, Ledger
 from stfmetrics.engine.packing import Schema, pack, rebased
+from stfmetrics.measure.size import AXES, check_size
 from stfmetrics.measure.statistic import Statistic
-
-AXES = ("replicate", "lead", "group", "channel", "region")
-MOST_BYTES = 2 * 2**30
-
-
-def check_size(shape: Iterable[int]) -> None:
-    sizes = dict(zip((*AXES, "sum"), shape, strict=True))
-    if (size := 8 * math.prod(sizes.values())) > MOST_BYTES:
-        axes = " x ".join(f"{count} {axis}s" for axis, count in sizes.items() if count > 1)
-        raise ValueError(
-            f"The state would take {size / 2**30:.1f} GB ({axes}), over the limit of 2 GB. Use fewer of one of them."
-        )
 
 
 @dataclass(eq=False)
@@ -37,12 +26,12 @@ class Tally:
     #: The engine's own. It holds the tensors of which the sums and peaks of this tally and some others are views.
     ledger: Ledger | None = field(default=None, init=False, repr=False)
 
-    def admit(self, shape: tuple[int, ...], members: int) -> None:
+    def admit(self, schema: Schema, shape: tuple[int, ...], members: int) -> None:
         """Raise unless sums of this shape can be added."""
         if self.sums is None:
-            check_size(shape)
+            check_size(shape, per_cell=schema.grid is not None)
             return
-        if shape == self.sums.shape and members == self.members:
+        if shape == self.sums.shape and members == self.members and schema.grid == self.schema.grid:
             return
         held, span = self.sums.shape, self.statistic.span
         for name, before, now, fix in (
@@ -121,7 +110,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         if other.sums is None:
             return
-        self.admit(other.sums.shape, other.members)
+        self.admit(other.schema, other.sums.shape, other.members)
         device = (other.sums if self.sums is None else self.sums).device
         sums = self.open(other.schema if self.sums is None else self.schema, other.sums.shape, other.members, device)
         other = other.arranged(self.schema).on(device)
@@ -201,7 +190,7 @@ class State(dict[str, Tally]):
             if (other := others.get(key)) is None:
                 raise different_settings(tally.statistic)
             if other.sums is not None and tally.sums is not None:
-                tally.admit(other.sums.shape, other.members)
+                tally.admit(other.schema, other.sums.shape, other.members)
                 other.arranged(tally.schema)
         for key, tally in self.items():
             tally.add(others[key])

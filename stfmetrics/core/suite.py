@@ -2,7 +2,8 @@
 
 import sys
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from torchmetrics import Metric, MetricCollection
 
 from stfmetrics.core.groups import add_labelled_batch
 from stfmetrics.core.keys import require_distinct
+from stfmetrics.core.members import NamedMetrics, built
 from stfmetrics.core.metric import BaseDailyMetric, review_all
 from stfmetrics.core.migration import by_key
 from stfmetrics.core.settings import require_same
@@ -28,10 +30,14 @@ class Suite(MetricCollection):
     """Metrics that are updated, synced and reset together.
 
     Args:
-        metrics: A dict of key to metric, or a list, whose keys are then the class names.
+        metrics: A dict of key to metric, or a list, whose keys are then the class names. A member may be a class, a
+            `functools.partial` or a preset, which the suite builds with `options`. It may also be a suite, whose
+            members join this one: under the key "rain", its "csi" becomes "rain_csi".
         prefix: Put before each key.
         postfix: Put after each key.
         preset: Facts to record in every result, such as the preset's name and protocol.
+        **options: For each member that the suite builds, unless its `partial` sets them. One that only some of those
+            take, such as `thresholds`, goes to them alone. A metric that is already built stays as it is.
     """
 
     _modules: dict[str, BaseDailyMetric]  # type: ignore[assignment]
@@ -43,16 +49,19 @@ class Suite(MetricCollection):
         prefix: str | None = None,
         postfix: str | None = None,
         preset: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         self.preset = dict(preset or {})
+        #: Where the cells of its maps lie, in the form of `Result.coords`.
+        self.coords: Mapping[str, Any] = {}
         #: The tallies that the members share, or None once a plain collection has taken the members.
         self._shared: State | None = State()
         self.statistic_sets: list[StatisticSet] = []
-        super().__init__(metrics, *more, prefix=prefix, postfix=postfix, compute_groups=False)
+        super().__init__(built(metrics, more, options), prefix=prefix, postfix=postfix, compute_groups=False)
 
     def add_metrics(self, metrics: Any, *more: Metric) -> None:
         """Add members, in the order given. One that belongs to another suite is cloned."""
-        named = _named([*metrics, *more] if isinstance(metrics, Sequence) else [metrics, *more])
+        named = metrics if isinstance(metrics, NamedMetrics) else built(metrics, more, {})
         everyone = [*self._modules.items(), *named]
         if not everyone:
             raise ValueError("A Suite needs at least one metric.")
@@ -171,7 +180,7 @@ class Suite(MetricCollection):
         from stfmetrics.results.building import build_result
 
         state = self._first.to_score(self.tallies, self.settings)
-        return build_result(self.members, state, single=False, preset=self.preset)
+        return replace(build_result(self.members, state, single=False, preset=self.preset), coords=self.coords)
 
     def plot(self, *_: Any, **options: Any) -> Any:
         """`result().plot()`. It syncs, so every rank must call it."""
@@ -210,10 +219,3 @@ class Suite(MetricCollection):
 
 def _release(member: BaseDailyMetric) -> None:
     member.in_suite, member.tallies = False, member.tallies.copy()
-
-
-def _named(items: list[Any]) -> list[tuple[str, Any]]:
-    named: list[tuple[str, Any]] = []
-    for item in items:
-        named += item.items() if isinstance(item, Mapping | MetricCollection) else [(type(item).__name__, item)]
-    return named

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from stfmetrics.engine.inputs import Batch
+from stfmetrics.engine.batch import Batch
 from stfmetrics.engine.measuring import Rows
 from stfmetrics.engine.packing import Schema, joined, pack, rebased, rebases
 from stfmetrics.engine.setup import Setup
@@ -31,7 +31,7 @@ class Holder(Protocol):
     peaks: Tensor | None
     ledger: "Ledger | None"
 
-    def admit(self, shape: tuple[int, ...], members: int) -> None: ...
+    def admit(self, schema: Schema, shape: tuple[int, ...], members: int) -> None: ...
 
     def move_into(self, account: Account, sums: Tensor, peaks: Tensor | None) -> None: ...
 
@@ -55,13 +55,22 @@ class Ledger:
         with torch.inference_mode(False):
             for places in _by_steps(accounts):
                 widths = [accounts[place].shape[-1] for place in places]
-                shape = (*accounts[places[0]].shape[:-1], sum(widths))
-                tensors.append(torch.zeros(shape, dtype=torch.float64, device=device))
+                *outer, regions, _ = accounts[places[0]].shape
+                # Each map is contiguous, as `pack_maps` gives it.
+                inner = (sum(widths), regions) if accounts[0].schema.grid else (regions, sum(widths))
+                zeros = torch.zeros(*outer, *inner, dtype=torch.float64, device=device)
+                tensors.append(zeros.mT if accounts[0].schema.grid else zeros)
                 sums |= zip(places, tensors[-1].split_with_sizes(widths, -1), strict=True)
             counts = [len(account.schema.peaks) for account in accounts]
             peaks = tensors[0].new_full((accounts[0].shape[3], sum(counts)), -math.inf)
             parts = [part if part.numel() else None for part in peaks.split_with_sizes(counts, -1)]
         return cls(accounts, tensors + [peaks] * any(counts), [(sums[n], part) for n, part in enumerate(parts)])
+
+    def of_channels(self, batch: Batch) -> list[Tensor]:
+        """The part of the tensors that a batch adds to."""
+        if not batch.all_channels:
+            return self.tensors
+        return [x.narrow(3 if x.ndim > 2 else 0, batch.first_channel, batch.shape.channels) for x in self.tensors]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy's views might no longer be views, so it starts a ledger of its own.
@@ -85,15 +94,20 @@ class Adder:
         self._groups = len(setup.groups) if setup.groups else 1
         self._pools = not setup.per_channel and batch.shape.channels > 1
         self._has_formulas = any(type(one).per_frame is not Statistic.per_frame for one in statistics)
+        # Maps are too large to go over for nothing, and a CPU can look without waiting.
+        self._spares_state = setup.per_cell and batch.on_cpu
         self._widths = [sum(schema.widths) for schema in schemas]
         self._peak_counts = [len(schema.peaks) for schema in schemas]
         sample = example[0].expand(1, batch.shape.leads, 1 if self._pools else batch.shape.channels, -1, -1)
         extras, accounts = {name: values[:1] for name, values in batch.extras.items()}, []
-        for statistic, schema, sums in zip(statistics, schemas, sample.split_with_sizes(self._widths, -1), strict=True):
-            if terms := _per_frame(statistic, schema, sums, extras):
-                schema, sums = Schema.of(terms, 4, schema.peaks), next(iter(terms.values()))
-            steps = len(setup.leads) if batch.some_leads and setup.leads else sums.shape[1]
-            shape = (1 + setup.bootstrap, steps, self._groups, *sample.shape[2:4], sum(schema.widths))
+        formed = self._per_frame(sample.split_with_sizes(self._widths, -1), extras)
+        for statistic, schema in zip(statistics, schemas, strict=True):
+            steps, channels = batch.all_leads or batch.shape.leads, batch.all_channels or sample.shape[2]
+            if terms := formed.get(statistic):
+                schema = Schema.of(terms, 4, schema.peaks)
+                steps = batch.all_leads or next(iter(terms.values())).shape[1]
+            schema = schema.with_grid(*batch.shape[-2:]) if setup.per_cell else schema
+            shape = (1 + setup.bootstrap, steps, self._groups, channels, sample.shape[3], sum(schema.widths))
             accounts.append(Account(schema, shape, batch.shape.members if statistic.uses_members else 0))
         self.accounts = tuple(accounts)
         self._books = _by_steps(accounts)
@@ -137,8 +151,9 @@ class Adder:
         """For each tensor of the ledger, each frame's weighted terms."""
         # Unless the sums are in memory, the compiler works all of them out again for each one that is read.
         parts = list(stored(sums).split_with_sizes(self._widths, -1))
+        formed = self._per_frame(parts, extras)
         for place, (statistic, schema) in enumerate(zip(self._statistics, self._schemas, strict=True)):
-            terms = _per_frame(statistic, schema, parts[place], extras)
+            terms = formed.get(statistic)
             if statistic == COVERAGE and "is_first_member" in extras:
                 terms = COVERAGE.once(Sums(schema.unpack(parts[place])), extras["is_first_member"].view(-1, 1, 1, 1))
             part = pack(terms.values(), 4) if terms else parts[place]
@@ -146,6 +161,23 @@ class Adder:
                 part = part * _at_middle(extras["sample_weight"], statistic, part)[..., None, None]
             parts[place] = part
         return [joined([parts[place] for place in places]) for places in self._books]
+
+    def _per_frame(
+        self, parts: Sequence[Tensor], extras: Mapping[str, Tensor]
+    ) -> dict[Statistic, Mapping[str, Tensor] | None]:
+        """The terms of the statistics that form them for each frame. Each comes after its sources."""
+        formed: dict[Statistic, Mapping[str, Tensor] | None] = {}
+
+        def unpacked(statistic: Statistic) -> dict[str, Tensor]:
+            place = self._statistics.index(statistic)
+            return self._schemas[place].unpack(parts[place])
+
+        for statistic in self._statistics:
+            if type(statistic).per_frame is not Statistic.per_frame:
+                series = {name: extras[name][..., None, None] for name in statistic.series if name in extras}
+                sources = Sums.together({one: formed.get(one) or unpacked(one) for one in statistic.sources})
+                formed[statistic] = statistic.per_frame(Sums(unpacked(statistic) | series, sources))
+        return formed
 
     def _raise_peaks(self, sums: Tensor, peaks: Tensor, tensors: Sequence[Tensor]) -> Tensor:
         """Take in the frames' peaks. Sums that are taken about a peak follow it, those held and those returned."""
@@ -159,19 +191,11 @@ class Adder:
                 for n, state in zip(places, states, strict=True):
                     if rebases(statistic := self._statistics[n]):
                         parts[n] = rebased(statistic, self._schemas[n], parts[n], own[n], new[n])
-                        state.copy_(rebased(statistic, self.accounts[n].schema, state, old[n], new[n]))
+                        if not (self._spares_state and torch.equal(old[n], new[n])):
+                            state.copy_(rebased(statistic, self.accounts[n].schema, state, old[n], new[n]))
             sums = joined(parts)
         held.copy_(highest)
         return sums
-
-
-def _per_frame(
-    statistic: Statistic, schema: Schema, sums: Tensor, extras: Mapping[str, Tensor]
-) -> Mapping[str, Tensor] | None:
-    if type(statistic).per_frame is Statistic.per_frame:
-        return None
-    series = {name: extras[name][..., None, None] for name in statistic.series if name in extras}
-    return statistic.per_frame(Sums(schema.unpack(sums) | series))
 
 
 def _at_middle(by_lead: Tensor, statistic: Statistic, terms: Tensor) -> Tensor:
@@ -182,9 +206,12 @@ def _at_middle(by_lead: Tensor, statistic: Statistic, terms: Tensor) -> Tensor:
 def _accumulate(book: Tensor, terms: Tensor, draws: Tensor | None, slots: Tensor | None) -> None:
     """Add (sample, step, ...) terms into a (replicate, step, group, ...) state."""
     if slots is not None:
-        drawn = terms.flatten(2)[None] if draws is None else draws.t()[..., None, None] * terms.flatten(2)
-        book.flatten(3).flatten(1, 2).index_add_(1, slots.flatten(), drawn.flatten(1, 2))
+        drawn = terms[None] if draws is None else draws.t()[..., None, None, None, None] * terms
+        book.flatten(1, 2).index_add_(1, slots.flatten(), drawn.flatten(1, 2))
     elif draws is not None:
-        book.flatten(1).addmm_(draws.t(), terms.flatten(1))
+        if book.is_contiguous():
+            book.flatten(1).addmm_(draws.t(), terms.flatten(1))
+        else:
+            book.add_((draws.t() @ terms.flatten(1)).view_as(book))
     else:
         book.add_(terms.sum(0).unsqueeze(1))

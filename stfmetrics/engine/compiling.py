@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from stfmetrics.engine import builder
+from stfmetrics.engine.batch import Batch
 from stfmetrics.engine.builder import Compiled, Job
 from stfmetrics.engine.cache import build, load_cached, package_path, uses_every_core
-from stfmetrics.engine.inputs import Batch
 
 logger = logging.getLogger("stfmetrics")
 

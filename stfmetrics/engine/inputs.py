@@ -1,107 +1,45 @@
 """The arguments of one `update`, checked and viewed in the standard axis order."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from stfmetrics.engine.batch import Batch
+from stfmetrics.engine.cutting import cut
 from stfmetrics.engine.setup import Setup
 from stfmetrics.measure.arrays import as_tensor, send
 from stfmetrics.measure.statistic import Field, Shape, Statistic
 
 KEYWORDS = ("mask", "sample_weight", "lead", "group", "sample_id", "member_mask")
-#: The inputs that are not fields of values, and so have no gaps.
-FINITE_INPUTS = ("mask", "weight", "member_mask", "channel")
-
-
-@dataclass
-class Batch:
-    shape: Shape
-    device: torch.device
-    #: What the frames are cut from, by name. Each starts with (sample, lead, channel), of full length or 1.
-    inputs: dict[str, Tensor]
-    #: The inputs that are the same for every frame.
-    common: frozenset[str] = frozenset()
-    #: What goes with each sample: `sample_weight` (sample, lead, channel or 1), `sample_id` (sample,), any series
-    #: (sample, step), and `slot` (sample, lead), the place among the state's leads and groups.
-    extras: dict[str, Tensor] = field(default_factory=dict)
-    #: The batch holds only some of the metric's leads.
-    some_leads: bool = False
-    #: Counts of bad values that were on an accelerator, by the message that `compute()` will raise.
-    faults: dict[str, Tensor] = field(default_factory=dict)
-
-    def require(self, valid: Tensor, message: str) -> Tensor:
-        """Raise now if the values are on the CPU. Elsewhere that would wait, so count them for `compute()`."""
-        if not valid.is_cpu:
-            self.faults[message] = (~valid).sum()
-        elif not valid.all():
-            raise ValueError(message)
-        return send(valid, self.device)
-
-    @property
-    def on_cpu(self) -> bool:
-        return self.device.type == "cpu"
-
-    def signature(self) -> Hashable:
-        """All that a plan depends on, which the count of samples is not part of."""
-        inputs = tuple((name, x.dtype, x.shape[3:], self.is_dense(name)) for name, x in self.inputs.items())
-        extras = tuple((name, x.shape[1:]) for name, x in self.extras.items())
-        return self.shape[1:], self.device, inputs, self.common, extras, self.some_leads
-
-    def is_dense(self, name: str) -> bool:
-        """Whether an input's frames can be used without a copy."""
-        values = self.inputs[name]
-        return values.is_contiguous() and (name in self.common or values.shape[:3] == self.shape[:3])
-
-    def part(self, index: tuple[slice, ...]) -> "Batch":
-        """Some of the samples, or some leads of one."""
-        if not index:
-            return self
-
-        def cut(values: Tensor) -> Tensor:
-            return values[
-                tuple(part if size > 1 else slice(None) for part, size in zip(index, values.shape, strict=False))
-            ]
-
-        inputs, extras = {name: cut(x) for name, x in self.inputs.items()}, self.extras
-        if len(index) > 1:
-            extras = {"slot": torch.arange(self.shape.leads, device=self.device)[None]} | extras
-        shape = Shape._make(inputs["target"].shape[:3] + self.shape[3:])
-        return replace(self, shape=shape, inputs=inputs, extras={k: cut(x) for k, x in extras.items()})
-
-    def first_sample(self) -> "Batch":
-        return self.part((slice(1),))
-
-    def as_single_frames(self) -> "Batch":
-        """Each frame as a sample of its own, if that takes no copy. Tiles may then end anywhere."""
-        if not all(map(self.is_dense, self.inputs)):
-            return self
-        inputs = {name: x.view(-1, 1, 1, *x.shape[3:]) for name, x in self.inputs.items()}
-        return Batch(Shape._make(inputs["target"].shape[:3] + self.shape[3:]), self.device, inputs, self.common)
 
 
 def read_batches(
     setup: Setup, statistics: Collection[Statistic], preds: Any, target: Any, keywords: Mapping[str, Any]
 ) -> list[Batch]:
-    """The batch or, where each member is scored as a forecast, one for each member."""
+    """The batch, or the parts of it that are scored one after another."""
     batch = _read_fields(setup, as_tensor(preds, "preds"), as_tensor(target, "target"))
     if math.prod(batch.shape) == 0:
         return [batch]
+    _read_channels(batch, setup)
     for statistic in statistics:
         if keywords.get("lead") is not None and (statistic.span > 1 or statistic.reads_history):
             raise ValueError("A score that spans leads cannot take `lead=`. Pass all the leads in one update.")
         statistic.check(batch.shape)
     setup.cells.check(batch.shape[-2:])
-    _read_channels(batch, setup)
     if (mask := keywords.get("mask")) is not None:
         _read_mask(batch, setup, mask)
     if (weight := keywords.get("sample_weight")) is not None:
         _read_weight(batch, setup, weight)
     if (present := keywords.get("member_mask")) is not None:
         _read_member_mask(batch, setup, statistics, present)
+    if batch.inputs.keys() & {"mask", "weight"} and any(statistic.reads_channels for statistic in statistics):
+        raise ValueError(
+            "This score takes whole frames, so it does not take `mask`, or a `sample_weight` that varies within a "
+            "frame. Crop the frames instead, or weigh whole frames."
+        )
     _read_slots(batch, setup, _read_lead(batch, setup, keywords.get("lead")), keywords.get("group"))
     _read_sample_id(batch, setup, keywords.get("sample_id"))
     for statistic in statistics:
@@ -110,35 +48,7 @@ def read_batches(
         for name in statistic.series:
             if keywords.get(name) is not None:
                 _read_series(batch, name, keywords[name], batch.shape.leads - statistic.span + 1)
-    batches = _each_member(batch) if setup.members == "each" else [batch]
-    for one in batches:
-        if "sample_weight" in one.extras and any(statistic.reads_history for statistic in statistics):
-            # A dropped frame must not reach the later leads of its sample.
-            kept = (one.extras["sample_weight"] > 0)[..., None, None].to(torch.uint8)
-            one.inputs["mask"] = kept * one.inputs.get("mask", 1)
-        further = list(one.inputs.items())[2:]
-        one.common = frozenset(name for name, x in further if x.shape[:3] == (1, 1, 1) and name != "member_mask")
-    return batches
-
-
-def _each_member(batch: Batch) -> list[Batch]:
-    present, batches = batch.inputs.pop("member_mask", None), []
-    exists = (
-        torch.ones_like(batch.inputs["preds"][:, 0, 0, :, 0, 0], dtype=torch.uint8)
-        if present is None
-        else present.flatten(1)
-    )
-    is_first = (exists * (exists.cumsum(1) == 1)).double()
-    for number, member in enumerate(batch.inputs["preds"].unbind(3)):
-        extras = batch.extras | {"is_first_member": is_first[:, number]}
-        if present is not None:
-            there = present[:, :, :, number, 0, 0].double().expand(-1, batch.shape.leads, -1)
-            extras["sample_weight"] = there * extras.get("sample_weight", 1)
-        inputs, faults = batch.inputs | {"preds": member}, {} if number else batch.faults
-        batches.append(
-            replace(batch, shape=batch.shape._replace(members=1), inputs=inputs, extras=extras, faults=faults)
-        )
-    return batches
+    return cut(batch, setup, statistics)
 
 
 def _read_fields(setup: Setup, preds: Tensor, target: Tensor) -> Batch:
@@ -167,6 +77,15 @@ def _read_channels(batch: Batch, setup: Setup) -> None:
             )
     if by_channel:
         batch.inputs["channel"] = torch.arange(channels, device=batch.device).view(1, 1, -1)
+    if setup.select is not None:
+        if outside := [
+            place for place in (*setup.select, *(setup.partners or ())) if not -channels <= place < channels
+        ]:
+            raise ValueError(
+                f"The channel at position {outside[0]} is selected, but the data has {channels}, counted from 0. "
+                "Correct `select=`, or `layout=`."
+            )
+        batch.shape = batch.shape._replace(channels=len(setup.select))
 
 
 def _read_lead(batch: Batch, setup: Setup, lead: Any) -> int:
@@ -187,7 +106,7 @@ def _read_lead(batch: Batch, setup: Setup, lead: Any) -> int:
         raise ValueError(
             f"`lead={lead}` with {given} frames runs past the {len(setup.leads)} leads. `lead` counts from 0."
         )
-    batch.some_leads = True
+    batch.all_leads = len(setup.leads)
     return int(first)
 
 
@@ -199,7 +118,9 @@ def _like_target(batch: Batch, setup: Setup, given: Any, name: str, short_form: 
     short_shape = tuple(sizes[axis] for axis in short_form)
     if values.ndim == len(setup.layout.target):
         viewed = setup.layout.view(values, name)
-        if all(size in (1, full) for size, full in zip(viewed.shape, sizes.values(), strict=True)):
+        # With `select`, it may have only the selected channels.
+        lengths = zip(viewed.shape, sizes.values(), batch.shape[:3] + batch.shape[-2:], strict=True)
+        if all(size in (1, full, selected) for size, full, selected in lengths):
             return viewed
     elif values.shape == short_shape:
         return values[tuple(slice(None) if axis in short_form else None for axis in sizes)]
@@ -299,7 +220,7 @@ def _whole_numbers(given: Any, name: str, shapes: Collection[tuple[int, ...]]) -
 
 def _read_slots(batch: Batch, setup: Setup, first_lead: int, given: Any) -> None:
     group = _read_group(batch, setup, given)
-    if group is not None or batch.some_leads:
+    if group is not None or batch.all_leads:
         leads = torch.arange(first_lead, first_lead + batch.shape.leads, device=batch.device)
         slots = leads if group is None else leads * len(setup.groups or ()) + group
         batch.extras["slot"] = slots.expand(batch.shape[:2])

@@ -19,6 +19,22 @@ def pack(sums: Iterable[Tensor], leading: int) -> Tensor:
     return joined([part.flatten(leading) if part.ndim > leading else part[..., None] for part in parts]).double()
 
 
+def pack_maps(sums: Iterable[Tensor]) -> Tensor:
+    """`pack` for (N, cell, ...) sums. In memory the cells come last, so that each map is contiguous."""
+    return torch.cat([part.flatten(2).mT if part.ndim > 2 else part[:, None] for part in sums], 1).double().mT
+
+
+def over_samples(statistic: Statistic, measured: Measured, period: int) -> Measured:
+    """The sums and peaks of the frames that are `period` apart, joined."""
+    sums = {name: x.unflatten(0, (-1, period)) for name, x in measured.items() if not isinstance(x, Peak)}
+    peaks = {name: x.values.unflatten(0, (-1, period)) for name, x in measured.items() if isinstance(x, Peak)}
+    highest = {name: values.amax(0) for name, values in peaks.items()}
+    if rebases(statistic):
+        shifts = {name: (highest[name].double() - peaks[name]).nan_to_num(0.0, 0.0, 0.0)[..., None] for name in peaks}
+        sums |= statistic.rebase(Sums(sums), Sums(shifts)) or {}
+    return {name: sums[name].sum(0) if name in sums else Peak(highest[name]) for name in measured}
+
+
 def joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
@@ -34,6 +50,15 @@ class Schema:
     def of(cls, measured: Measured, leading: int, peaks: tuple[str, ...] = ()) -> "Schema":
         sums = tuple((name, tuple(x.shape[leading:])) for name, x in measured.items() if not isinstance(x, Peak))
         return cls(sums, peaks or tuple(name for name, x in measured.items() if isinstance(x, Peak)))
+
+    def with_grid(self, height: int, width: int) -> "Schema":
+        """A sum of no size keeps the shape of a map's grid, wherever its state goes."""
+        return Schema((*self.sums, ("grid", (height, width, 0))), self.peaks)
+
+    @cached_property
+    def grid(self) -> tuple[int, ...] | None:
+        """For a state of maps."""
+        return next((shape[:2] for name, shape in self.sums if name == "grid" and shape[2:] == (0,)), None)
 
     @cached_property
     def widths(self) -> list[int]:

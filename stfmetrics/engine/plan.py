@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from stfmetrics.engine.adding import Adder, Ledger
+from stfmetrics.engine.batch import Batch, spaced_strides
 from stfmetrics.engine.builder import Compiled, Job
 from stfmetrics.engine.cache import sparing_a_core
 from stfmetrics.engine.compiling import Compilation
+from stfmetrics.engine.cutting import alike_samples
 from stfmetrics.engine.draws import replicate_weights
-from stfmetrics.engine.inputs import Batch
 from stfmetrics.engine.measuring import Measurer, Rows, slabs
 from stfmetrics.engine.setup import Setup
 from stfmetrics.engine.trace import record
@@ -49,7 +50,8 @@ class Plan:
         compilable = small and all(statistic.compilable for statistic in statistics)
         self.compilation = Compilation(mode if compilable else "0", batch)
         self.adds_compiled = (
-            sample <= measurer.tile_frames(batch, compiled=True)
+            not (setup.per_cell or batch.all_channels)
+            and sample <= measurer.tile_frames(batch, compiled=True)
             and batch.shape.leads * self._lead_bytes <= memory // 4
             and sum(8 * math.prod(account.shape) for account in self.adder.accounts) <= memory // 16
             and (not measurer.on_cpu or 4 * math.prod(batch.shape[1:]) <= _MOST_CPU_SAMPLE_BYTES)
@@ -62,7 +64,7 @@ class Plan:
         """For a few samples at a time, what adds them. Whatever can refuse a batch does so before the first."""
         self.compilation.advance(self, batch)
         history = History(batch.shape.leads)
-        for index in slabs(batch.shape[:2], self.portion(batch)):
+        for index in self._portions(batch):
             part = batch.part(index)
             if self.adds_compiled and self.compilation.function:
                 yield partial(self._add_compiled, part)
@@ -71,6 +73,12 @@ class Plan:
 
     def seconds(self, batch: Batch) -> float:
         return self.measurer.seconds(batch)
+
+    def _portions(self, batch: Batch) -> Iterator[tuple[slice, ...]]:
+        if not self._setup.per_cell:
+            return slabs(batch.shape[:2], self.portion(batch))
+        frames = self.measurer.tile_frames(batch, compiled=self.compilation.function is not None)
+        return ((samples,) for samples in alike_samples(batch, frames // self.measurer.unit))
 
     def portion(self, batch: Batch) -> int:
         """How many of all the samples' leads are measured before they are added, so that wide sums fit in memory."""
@@ -113,7 +121,11 @@ class Plan:
         return self._rows(batch, history)
 
     def _add(self, batch: Batch, rows: Rows, ledger: Ledger) -> None:
-        self.adder.add(rows, batch.shape[1:3], self._extras(batch), ledger.tensors)
+        extras = self._extras(batch)
+        if self._setup.per_cell:
+            # Each tile's samples are summed already, and all were alike.
+            extras = {name: values[: len(rows[0]) // self.measurer.unit] for name, values in extras.items()}
+        self.adder.add(rows, batch.shape[1:3], extras, ledger.of_channels(batch))
 
     def _add_compiled(self, batch: Batch, ledger: Ledger) -> None:
         try:
@@ -153,13 +165,14 @@ class Plan:
         most = measurer.tile_frames(batch, compiled=True) // math.prod(frames)
         count = min(most, 256 if batch.on_cpu else 16)
 
-        def described(values: Tensor, leading: tuple[int, ...] = ()) -> list[object]:
+        def described(values: Tensor, leading: tuple[int, ...] = (), spacing: int = 0) -> list[object]:
             shape = (*leading, *values.shape[len(leading) :])
             strides = torch.empty(shape, device="meta").stride() if leading else values.stride()
+            strides = spaced_strides(shape, spacing) if leading and spacing else strides
             return [shape, strides, str(values.dtype).removeprefix("torch."), bool(leading) and count > 1]
 
-        tile = zip(batch.inputs, measurer.tile(batch, (slice(1),) * 3), strict=True)
-        inputs = [[described(x, () if name in batch.common else (count, *frames)) for name, x in tile]]
+        tile = zip(batch.inputs, measurer.tile(batch, (slice(1),) * 3), measurer.spacings, strict=True)
+        inputs = [[described(x, () if name in batch.common else (count, *frames), apart) for name, x, apart in tile]]
         traces = [trace]
         if self.adds_compiled:
             extras, ledger = self._extras(sample), Ledger.empty(self.adder.accounts, batch.device)

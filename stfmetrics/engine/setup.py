@@ -23,6 +23,10 @@ class Setup:
     seed: int
     #: How an ensemble meets a score of one forecast: by its "mean", or "each" member in turn.
     members: str = "mean"
+    #: The positions of the channels to score, and of the channel that is read beside each.
+    select: tuple[int, ...] | None = None
+    partners: tuple[int, ...] | None = None
+    per_cell: bool = False
 
     def describe(self) -> dict[str, Any]:
         """The setup as plain values, for a result's settings. Arrays appear as their shape and hash."""
@@ -32,6 +36,7 @@ class Setup:
             "cells": cells.allowed and repr(cells.allowed),
             "weights": cells.weights and repr(cells.weights),
             "regions": cells.regions and cells.regions.names,
+            "per_cell": self.per_cell or None,
             "region_masks": cells.regions and repr(cells.regions.masks),
         }
         return {name: options.plain(value) for name, value in described.items()}

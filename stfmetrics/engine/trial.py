@@ -7,8 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from stfmetrics.engine.inputs import Batch
-from stfmetrics.measure.fields import Scaling
+from stfmetrics.engine.batch import Batch, spaced_strides
+from stfmetrics.measure.fields import PARTNER, Scaling
 
 # A prime, so that the pattern never lines up with rows or frames.
 _PERIOD = 8191
@@ -45,7 +45,8 @@ def generated_like(
     }
     inputs = {}
     for name, like in batch.inputs.items():
-        pattern = patterns[name] if name in patterns else around_marks(uniform())
+        own = name.removeprefix(PARTNER)
+        pattern = patterns[own].roll(own != name) if own in patterns else (around_marks(uniform()) - mean) / std
         pattern = (
             pattern if like.is_floating_point() or not pattern.is_floating_point() else pattern.nan_to_num().relu()
         )
@@ -59,6 +60,9 @@ def generated_like(
             )
             block = (rows[:, :, None] & columns[:, None]).view(*frames, *[1] * (len(shape) - 5), *shape[-2:])
             inputs[name].masked_fill_(block.to(like.device), pattern.nan_to_num().max().to(like.dtype).item())
+        strides = spaced_strides(shape, batch.spacing(name))
+        if strides != inputs[name].stride():
+            inputs[name] = like.new_empty_strided(shape, strides).copy_(inputs[name])
     extras = {
         name: _repeated(
             uniform().to(like.device) if like.is_floating_point() else like[:1].flatten(), (frames[0], *like.shape[1:])

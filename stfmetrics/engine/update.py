@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from stfmetrics.engine.adding import Holder
+from stfmetrics.engine.batch import Batch
 from stfmetrics.engine.compiling import compile_mode
-from stfmetrics.engine.inputs import KEYWORDS, Batch, read_batches
+from stfmetrics.engine.inputs import KEYWORDS, read_batches
 from stfmetrics.engine.plan import Plan
 from stfmetrics.engine.setup import Setup
 from stfmetrics.measure.statistic import COVERAGE, Statistic
@@ -65,10 +66,15 @@ class StatisticSet:
     def _new_plans(self, batch: Batch, mode: str) -> list[tuple[Plan, tuple[Statistic, ...]]]:
         cells, frames = batch.shape.height * batch.shape.width, batch.shape.leads * batch.shape.channels
         alike = batch.extras.keys() <= {"is_first_member"} and cells <= _SMALL_FRAME and cells * frames <= _SMALL_SAMPLE
-        histograms = tuple(one for one in self.keys if one.is_histogram and alike)
-        apart = [(one,) for one in self.keys if not one.compilable]
-        together = tuple(one for one in self.keys if one.compilable and one not in histograms)
-        runs = [(together, 0), (histograms, frames), *((run, 0) for run in apart)]
+        # A statistic is measured together with those whose terms it reads.
+        read = {one for reader in self.keys if reader.sources for one in (reader, *reader.sources)}
+        tied = tuple(one for one in self.keys if one in read)
+        tied = () if all(one.compilable for one in tied) else tied
+        histograms = tuple(one for one in self.keys if one.is_histogram and alike and one not in read)
+        apart = [(one,) for one in self.keys if not one.compilable and one not in read]
+        together = tuple(one for one in self.keys if one.compilable and one not in (*histograms, *tied))
+        usual = frames if self.setup.per_cell else 0
+        runs = [(together, usual), (histograms, frames), *((run, usual) for run in (tied, *apart))]
         return [(Plan(self.setup, run, batch, mode, period), run) for run, period in runs if run]
 
 
@@ -104,14 +110,14 @@ def add_batch(
 
 def _add(work: list[tuple[Batch, Plan, list[str]]], holders: Mapping[str, Holder]) -> None:
     """Whatever can refuse the batch does so before any state changes."""
-    streams = []
-    for position, (batch, plan, keys) in enumerate(work):
+    streams, started = [], set[Plan]()
+    for batch, plan, keys in work:
         for key, account in zip(keys, plan.adder.accounts, strict=True):
-            holders[key].admit(account.shape, account.members)
+            holders[key].admit(*account)
         additions = plan.additions(batch)
-        # Further members of an ensemble go the way of the first, and would only take up memory meanwhile.
-        is_first = all(plan is not earlier for _, earlier, _ in work[:position])
-        streams.append(itertools.chain([next(additions)], additions) if is_first else additions)
+        # Further parts of a batch go the way of the first, and would only take up memory meanwhile.
+        streams.append(additions if plan in started else itertools.chain([next(additions)], additions))
+        started.add(plan)
     for (_, plan, keys), stream in zip(work, streams, strict=True):
         own = [holders[key] for key in keys]
         ledger = plan.adder.open_ledger(own) or plan.adder.new_ledger(own)

@@ -19,6 +19,9 @@ from stfmetrics.measure.statistic import Field
 Scaling = tuple[tuple[float, float], ...]
 """(mean, std) for each channel, or one pair for all."""
 
+#: What the names of the inputs start with that hold another channel, such as the second component of a wind.
+PARTNER = "partner "
+
 
 @dataclass(frozen=True)
 class FrameFormat:
@@ -37,6 +40,10 @@ class FrameFormat:
     by_row: bool = False
     #: If not 0, frames that are this far apart share a histogram.
     period: int = 0
+    #: Sums keep the grid: each cell is a region.
+    per_cell: bool = False
+    #: How many consecutive frames are the channels of one image.
+    channels: int = 1
     #: What depends only on the fixed masks, and so serves all frames.
     kept: dict[Any, Any] = field(default_factory=dict)
     #: The values that statistics compare with, around which a test of compiled code places its own.
@@ -52,7 +59,8 @@ class Fields:
         self.count, self.height, self.width = target.shape
         self.member_count = preds.shape[1] if preds.ndim == 4 else 1
         self.device, self.dtype = target.device, form.dtype
-        self.plain = form.plain
+        self.plain, self.per_cell, self.channels = form.plain, form.per_cell, form.channels
+        self.given_dtype = form.given["preds"]
         self._emptied: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self._shared: dict[Hashable, Any] = {}
 
@@ -70,6 +78,12 @@ class Fields:
     def error(self) -> Tensor:
         """`preds - target`, with 0 on excluded cells."""
         return self.masked(self._unmasked_error)
+
+    @cached_property
+    def partner_error(self) -> Tensor:
+        """The `error` of the other channel of a pair. A cell is scored only where both channels are."""
+        assert self._partner is not None
+        return self.masked(self._partner._unmasked_error)
 
     def members(self) -> Iterator[Tensor]:
         """Each member in turn, with 0 on excluded cells. The truth stands in for a member that is absent."""
@@ -101,6 +115,8 @@ class Fields:
         if self._form.finite:
             return self._allowed
         size = self._unmasked_error.abs_()
+        if self._partner is not None:
+            size += self._partner._unmasked_error.abs_()
         if self.plain:
             return self.select(size < math.inf if self._allowed is None else (size < math.inf) & self._allowed.chosen)
         finite = torch.lt(size, math.inf, out=size)
@@ -118,7 +134,9 @@ class Fields:
         """1 on cells that are excluded only because a value is not finite. None if there are none."""
         if self._form.finite:
             return None
-        observed = indicator(torch.eq, self.unmasked_target, self.unmasked_target)
+        truth = self.unmasked_target
+        truth = truth if self._partner is None else truth.abs() + self._partner.unmasked_target.abs()
+        observed = indicator(torch.eq, truth, truth)
         return (observed if self._allowed is None else observed * self._allowed.ones) - self.scored_map
 
     @cached_property
@@ -198,6 +216,12 @@ class Fields:
         self._emptied[id(emptied)] = emptied
         return emptied
 
+    @cached_property
+    def _partner(self) -> "Fields | None":
+        own = {name.removeprefix(PARTNER): x for name, x in self._inputs.items() if name.startswith(PARTNER)}
+        shared = {name: x for name, x in self._inputs.items() if name == "member_mask"}
+        return Fields(own | shared, self._form) if own else None
+
     def _unmasked_members(self, stand_in: Tensor) -> Iterator[Tensor]:
         preds, present = self._inputs["preds"], self._inputs.get("member_mask")
         members = map(self._physical, [preds] if preds.ndim == 3 else preds.unbind(1))
@@ -225,10 +249,16 @@ class Fields:
         error = self._one_member - self.unmasked_target
         return error if self.member_count == 1 else error + self._mean_offset
 
+    @property
+    def _passed(self) -> Tensor | None:
+        """1 where this update's mask and weights leave a cell in."""
+        weight = self._optional("weight")
+        own = product(self._optional("mask"), None if weight is None else indicator(torch.gt, weight, 0))
+        return own if self._partner is None else product(own, self._partner._passed)
+
     @cached_property
     def _allowed(self) -> Selection | None:
-        fixed, weight = self._form.cells.allowed, self._optional("weight")
-        given = product(self._optional("mask"), None if weight is None else indicator(torch.gt, weight, 0))
+        fixed, given = self._form.cells.allowed, self._passed
         if fixed is None:
             return None if given is None else self.select(given)
         if given is None and not self.plain:

@@ -20,6 +20,8 @@ from stfmetrics.measure.maps import (
     runs,
     stored,
 )
+from stfmetrics.measure.regions import pieces_of
+from stfmetrics.measure.size import check_size
 from stfmetrics.measure.statistic import Field, Peak
 
 T = TypeVar("T")
@@ -56,11 +58,15 @@ class History:
 
 
 class Frames(Fields):
-    """What `Statistic.measure` gets. Its sums have shape (N, region, ...), in float64."""
+    """What `Statistic.measure` gets. Its sums have shape (N, region, ...), in float64.
+
+    For a map, each cell is a region, and the sums keep the dtype of their one term.
+    """
 
     def __init__(self, inputs: Mapping[str, Tensor], form: FrameFormat, history: History) -> None:
         super().__init__(inputs, form)
-        self._regions, self._history = form.cells.regions, history
+        self._regions = form.cells.regions and pieces_of(form.cells.regions, self.height, self.width)
+        self._history = history
 
     def total(self, values: Tensor) -> Tensor:
         """The weighted sum of a map over scored cells."""
@@ -77,7 +83,7 @@ class Frames(Fields):
         height, width = values.shape[1:]
         if self.weights is not None:
             values = values * self.weights[:, margin : margin + height, margin : margin + width]
-        if self._regions is not None and (height, width) != (self.height, self.width):
+        if (self._regions or self.per_cell) and (height, width) != (self.height, self.width):
             margins = (margin, self.width - width - margin, margin, self.height - height - margin)
             values = stored(torch.nn.functional.pad(values, margins))
         return self.count_of(values)
@@ -87,8 +93,8 @@ class Frames(Fields):
         if values is None:
             return torch.zeros_like(self.grid_cells).expand(self.count, -1)
         if self._regions is None:
-            return self._for_each_frame(self.grid_sum(values))
-        return self._for_each_frame(self._regions.by_owner(self._pieces(values).sum(-1)))
+            return self._for_each_frame(values.flatten(1) if self.per_cell else self.grid_sum(values))
+        return self._for_each_frame(self._regions.by_region(self._pieces(values).sum((-2, -1))))
 
     @cached_property
     def cells(self) -> Tensor:
@@ -105,6 +111,8 @@ class Frames(Fields):
         """How many cells there are, scored or not: (1, region)."""
         if self._regions is not None:
             return self._regions.sizes.on(self.device, torch.float64)
+        if self.per_cell:
+            return torch.ones(1, self.height * self.width, dtype=self.dtype, device=self.device)
         return torch.full((1, 1), self.height * self.width, dtype=torch.float64, device=self.device)
 
     @property
@@ -185,8 +193,13 @@ class Frames(Fields):
         weights = torch.ones((), dtype=torch.float64, device=self.device) if weights is None else weights
         weights, regions = weights.double().expand_as(index), 1
         if self._regions is not None:
-            owners, regions = self._regions.owners.on(self.device, torch.int64), len(self._regions.names)
-            index, weights = self._regions.cut(index, self.plain) + bins * owners[:, None], self._pieces(weights)
+            owners, regions = self._regions.owners.on(self.device, torch.int64), self._regions.zone_count
+            index = self._regions.cut(index, self.plain).flatten(2) + bins * owners[:, None]
+            weights = self._pieces(weights).flatten(2)
+        elif self.per_cell:
+            regions = self.height * self.width
+            check_size((1, 1, 1, 1, regions, bins), per_cell=True)
+            index = index + bins * torch.arange(regions, device=self.device).view(self.height, self.width)
         if period := self._form.period:
             index, weights = (
                 x.unflatten(0, (-1, period)).transpose(0, 1).flatten(1)[:, None] for x in (index, weights)
@@ -196,7 +209,8 @@ class Frames(Fields):
         parts = 1 if period else largest_divisor(rows, min(rows * index.shape[2] // (8 * bins * regions), _MOST_PARTS))
         index, weights = (x.unflatten(1, (parts, -1)).flatten(2) for x in (index, weights))
         counts = torch.zeros_like(weights[..., :1].expand(-1, -1, regions * bins)).scatter_add_(2, index, weights)
-        return (counts[:, 0] if parts == 1 else counts.sum(1)).unflatten(1, (regions, bins))
+        counts = (counts[:, 0] if parts == 1 else counts.sum(1)).unflatten(1, (regions, bins))
+        return counts if self._regions is None else self._regions.of_zones(counts)
 
     def by_cell(self, values: Tensor) -> Tensor:
         """A finite map's scored cells in each region, with no sum and no weights: (N, region, H, W)."""
@@ -205,9 +219,10 @@ class Frames(Fields):
 
     def largest(self, values: Tensor) -> Tensor:
         """The maximum over scored cells of a map that is not negative."""
+        values = self.masked(values)
         if self._regions is None:
-            return self.grid_max(self.masked(values)).double()[:, None]
-        return self._regions.by_owner(self._pieces(self.masked(values)).amax(-1), "amax")
+            return values.flatten(1) if self.per_cell else self.grid_max(values).double()[:, None]
+        return self._regions.by_region(self._pieces(values).amax((-2, -1)), "amax")
 
     def grid_max(self, values: Tensor) -> Tensor:
         """Each frame's maximum, whatever the masks and regions: (N,)."""

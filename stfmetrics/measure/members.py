@@ -34,14 +34,14 @@ def squared_distances(frames: Frames) -> Tensor:
         if regions is None:
             columns.append(squares.sum(1, keepdim=True))
         else:
-            columns.append(regions.by_owner(squares.transpose(1, 2).flatten(0, 1)).unflatten(0, (-1, count)).mT)
+            columns.append(regions.by_region(squares.transpose(1, 2).flatten(0, 1)).unflatten(0, (-1, count)).mT)
     return torch.stack(columns, -1)
 
 
 def _strips(frames: Frames, values: Tensor) -> Tensor:
     """(N, H, W) or (N, K, H, W) maps in the parts that are added up apart: (N, strip, K, cell)."""
     count, maps = values.shape[1] if values.ndim == 4 else 1, values.flatten(0, -3)
-    cut = runs(maps, by_row=False).flatten(2) if frames._regions is None else frames._pieces(maps)
+    cut = (runs(maps, by_row=False) if frames._regions is None else frames._pieces(maps)).flatten(2)
     return cut.unflatten(0, (-1, count)).transpose(1, 2)
 
 

@@ -81,12 +81,21 @@ class Sums:
         """The sums of another of the metric's statistics."""
         return self._siblings[statistic]
 
+    @staticmethod
+    def together(fields: Mapping["Statistic", Mapping[str, Tensor]]) -> dict["Statistic", Any]:
+        """The sums of some statistics, each of which finds the others."""
+        siblings: dict[Statistic, Any] = {}
+        siblings |= {statistic: statistic.sums_type(named, siblings) for statistic, named in fields.items()}
+        return siblings
+
     def pooled(self) -> Self:
         """These sums and their siblings over all leads, with a lead axis of length 1."""
-        siblings: dict[Statistic, Any] = {}
-        for statistic, sums in self._siblings.items():
-            fields = {name: x.sum(1, keepdim=True) if x.ndim else x for name, x in sums.fields.items()}
-            siblings[statistic] = type(sums)(fields, siblings)
+        siblings = self.together(
+            {
+                statistic: {name: x.sum(1, keepdim=True) if x.ndim else x for name, x in sums.fields.items()}
+                for statistic, sums in self._siblings.items()
+            }
+        )
         return next(siblings[statistic] for statistic, sums in self._siblings.items() if sums is self)
 
 
@@ -107,6 +116,8 @@ class Statistic:
     needs_grid: ClassVar[bool] = False
     #: It reads earlier leads through `Frames.running_total`, or adds leads up, so an update needs them all.
     reads_history: ClassVar[bool] = False
+    #: It needs a lead's channels together: its frames come in whole runs of `Frames.channels`. It runs eagerly.
+    reads_channels: ClassVar[bool] = False
     #: All its sums come from `Frames.binned`, so frames of several samples may share them.
     is_histogram: ClassVar[bool] = False
     #: Its sums are multiplied by `sample_weight`.
@@ -131,7 +142,26 @@ class Statistic:
     @property
     def compilable(self) -> bool:
         """False if `measure` reads values on the host, or has shapes that depend on them."""
-        return not self.reads_history
+        return not (self.reads_history or self.reads_channels)
+
+    @property
+    def by_cell(self) -> bool:
+        """Whether its sums can be kept for each cell, as a map."""
+        of_frames = self.reads_history or self.reads_channels or type(self).per_frame is not Statistic.per_frame
+        return not (self.needs_grid or of_frames)
+
+    @property
+    def degrees(self) -> Mapping[str, int] | None:
+        """If it reads only differences of the fields: each sum's power of the data's unit, where that is not 0.
+
+        `denormalize` then scales the sums and not the fields, which is quicker and loses no digits.
+        """
+        return None
+
+    @property
+    def sources(self) -> Sequence["Statistic"]:
+        """The statistics whose terms for each frame `per_frame` reads, with `Sums.of`."""
+        return ()
 
     @property
     def fields(self) -> Sequence[Field]:
@@ -180,13 +210,18 @@ class Coverage(Statistic, name="coverage", version=2):
 
     weighted = False
 
+    @property
+    def degrees(self) -> Mapping[str, int]:
+        return {}
+
     def measure(self, frames: "Frames") -> Measured:
         broken = frames.count_of(frames.broken)
-        return {"frames": (broken >= 0).double(), "broken": broken, "cells": frames.cells}
+        counts = {"broken": broken, "cells": frames.cells}
+        return counts if frames.per_cell else {"frames": (broken >= 0).double(), **counts}
 
     def once(self, sums: Sums, is_first: Tensor) -> Mapping[str, Tensor]:
         """Where each member is scored as a forecast, a sample's frames and cells count only for its first."""
-        return {"frames": sums.frames * is_first, "broken": sums.broken, "cells": sums.cells * is_first}
+        return {name: values if name == "broken" else values * is_first for name, values in sums.fields.items()}
 
 
 COVERAGE = Coverage()

@@ -1,6 +1,6 @@
 """Pearson's correlation, and the anomaly correlation of global forecasts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from stfmetrics.metrics.scale import extremes
 
 # A variance under this share of the squares that it was formed from is rounding: the field is constant.
 _ROUNDING = 1e-13
+# The share of the anomalies' mean square that their mean explains, beyond which the climatology is in doubt.
+_ALL_OFFSET = 0.95
 
 
 def pearson(sums: Sums) -> Tensor:
@@ -106,6 +108,10 @@ class AnomalyStatistic(Statistic):
     def fields(self) -> Sequence[Field]:
         return [Field("climatology", fixed=self.climatology)]
 
+    @property
+    def degrees(self) -> Mapping[str, int]:
+        return {"p": 1, "pp": 2, "tt": 2, "pt": 2}
+
 
 class AnomalyProducts(AnomalyStatistic, name="anomaly_products"):
     def measure(self, frames: Frames) -> Measured:
@@ -114,7 +120,37 @@ class AnomalyProducts(AnomalyStatistic, name="anomaly_products"):
         return {"pp": forecast_anomaly_squares(frames, *self.fields), "tt": total(t * t), "pt": total(p * t)}
 
 
-class AnomalyCorrelation(BaseDailyMetric):
+class AnomalySize(AnomalyStatistic, name="anomaly_size"):
+    """The sums of the forecast's anomaly and of its square."""
+
+    def measure(self, frames: Frames) -> Measured:
+        known, p, _ = anomalies(frames, *self.fields)
+        return {
+            "p": known.total_everywhere(p),
+            "pp": forecast_anomaly_squares(frames, *self.fields),
+            "cells": known.cells,
+        }
+
+
+class AnomalyMetric(BaseDailyMetric):
+    """The base of scores of anomalies. It warns of a climatology that is in other units than the fields."""
+
+    def __init__(self, kind: type[AnomalyStatistic], *, climatology: Any = None, **options: Any) -> None:
+        fixed = Field.of("climatology", climatology).fixed
+        self._checks = [] if options.get("denormalize") is None else [AnomalySize(fixed)]
+        super().__init__(kind(fixed), *self._checks, **options)
+
+    def review(self, sums: Sums) -> Iterator[str]:
+        for size in map(sums.of, self._checks):
+            p, pp, cells = (values.sum((0, 1, 2, 4)) for values in (size.p, size.pp, size.cells))
+            if (p * p > _ALL_OFFSET * pp * cells).any():
+                yield (
+                    "The forecast's anomalies are nearly all one offset. With `denormalize`, `climatology` is "
+                    "denormalised too, so pass it on the scale of `target`: (climatology - mean) / std."
+                )
+
+
+class AnomalyCorrelation(AnomalyMetric):
     """Anomaly correlation: sum p't' / sqrt(sum p'^2 sum t'^2), pooled and not re-centred. From -1 to 1; 1 is perfect.
 
     Args:
@@ -129,7 +165,7 @@ class AnomalyCorrelation(BaseDailyMetric):
     higher_is_better = True
 
     def __init__(self, *, climatology: Any = None, **options: Any) -> None:
-        super().__init__(AnomalyProducts(Field.of("climatology", climatology).fixed), **options)
+        super().__init__(AnomalyProducts, climatology=climatology, **options)
 
     def score(self, sums: Sums) -> Tensor:
         return ratio(sums.pt, sums.pp.sqrt() * sums.tt.sqrt())

@@ -29,6 +29,10 @@ class Errors(Statistic, name="errors"):
 
     pixels: Pixels = Pixels()
 
+    @property
+    def degrees(self) -> Mapping[str, int] | None:
+        return {"signed": 1, "absolute": 1, "squared": 2} if self.pixels == Pixels() else None
+
     def measure(self, frames: Frames) -> Measured:
         error, factor = pixel_error(frames, self.pixels), self.pixels.factor
         return {

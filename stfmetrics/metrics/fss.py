@@ -21,6 +21,7 @@ class Fractions(EventStatistic, name="fractions"):
     windows: tuple[int, ...]
     padded: bool
     needs_grid = True
+    by_cell = True
 
     def measure(self, frames: Frames) -> Measured:
         by_threshold = [self._by_window(frames.where_known(event.threshold), event).values() for event in self.events]

@@ -33,6 +33,9 @@ def _rain_edges() -> Constant:
 
 
 class RainHistogram(Histogram, RainStatistic, name="rain_histogram"):
+    # Ten thousand bins for each cell would fit no grid.
+    by_cell = False
+
     def counts(self, frames: Frames, values: Tensor) -> Tensor:
         # A negative rate has a negative key, and so joins the dry cells.
         keys = (values.float().view(torch.int32) >> _DROPPED_BITS) - (_FIRST_KEY - _DRY_BINS)

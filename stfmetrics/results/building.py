@@ -41,7 +41,7 @@ def _score(metric: BaseDailyMetric, state: State) -> Score:
     def detail(name: str, sums: Any) -> Tensor:
         return metric.details(sums)[name]
 
-    per_lead, overall = both(metric.score, replicates=True)
+    per_lead, overall = both(metric.formula, replicates=True)
     details = {name: both(partial(detail, name), replicates=False) for name in metric.detail_names(state)}
     return Score(
         per_lead=per_lead[0],
@@ -54,4 +54,5 @@ def _score(metric: BaseDailyMetric, state: State) -> Score:
         higher_is_better=metric.higher_is_better,
         settings=copy.deepcopy(metric.settings),
         extent=extent_of(metric, state),
+        data_units=metric.data_units(state),
     )

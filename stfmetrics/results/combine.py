@@ -26,7 +26,8 @@ def merge(results: Iterable[Result]) -> Result:
     shards = list(results)
     if not shards:
         raise ValueError("`merge` needs at least one result.")
-    first = shards[0]
+    # A shard that states no units takes those of the others.
+    first = stated = shards[0]
     state = first.tallies.fresh()
     for position, shard in enumerate(shards):
         if missing := [key for key in shard.scores if key not in shard.metrics]:
@@ -35,7 +36,16 @@ def merge(results: Iterable[Result]) -> Result:
         if any(shard is earlier for earlier in shards[:position]):
             raise ValueError(f"Result {position} is in the list twice, so its samples would count twice.")
         state.add(shard.tallies)
-    return replace(build_result(first.metrics, state, single=first.single, preset=first.preset), coords=first.coords)
+        _require_same_units(stated, shard, f"Results {shards.index(stated)} and {position}")
+        stated = stated if any(score.data_units for score in stated.scores.values()) else shard
+    return replace(build_result(stated.metrics, state, single=first.single, preset=first.preset), coords=first.coords)
+
+
+def _require_same_units(a: Result, b: Result, subject: str) -> None:
+    for key, score in a.scores.items():
+        ours, theirs = score.data_units, b.scores[key].data_units
+        if ours and theirs and ours != theirs:
+            raise ValueError(f"{subject} have {key!r} in different `units`: {ours} and {theirs}. Convert one's data.")
 
 
 def compare(a: Result, b: Result, level: float = 0.95, *, overall: bool = False) -> Any:
@@ -74,6 +84,7 @@ def comparable(results: Mapping[str, Result]) -> dict[str, Result]:
     for other_name, other in others:
         subject = f"The results {name!r} and {other_name!r}"
         require_same(_axes(first), _axes(other), subject)
+        _require_same_units(first, other, subject)
         keys = [key for key in keys if first.scores[key].axes == other.scores[key].axes]
     if not keys:
         raise ValueError(

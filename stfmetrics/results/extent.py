@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core.options import Labels
-from stfmetrics.core.state import AXES
+from stfmetrics.measure.size import AXES
 
 # By statistic, the sums that add up to the weight of what it scored, whatever the forecast. Unlike the coverage they
 # heed `sample_weight`, and results of format 1 have them too.
@@ -51,9 +51,12 @@ class Extent:
         """From the sums of the coverage, and those of other statistics by saved name."""
 
         def count(values: Tensor) -> Tensor:
-            return values.reshape(*values.shape[: len(AXES)], -1).sum(-1).transpose(3, 4)[:, :, :, region_order or [0]]
+            counts = values.reshape(*values.shape[: len(AXES)], -1).sum(-1).transpose(3, 4)
+            # The cells of a map count as one region.
+            return counts[:, :, :, region_order] if region_order else counts.sum(3, keepdim=True)
 
-        frames = count(coverage["frames"])
+        # A map does not count frames.
+        frames = count(coverage["frames"]) if "frames" in coverage else 0 * count(coverage["broken"])
         weights = {
             name: torch.stack([count(sums[part]) for part in _WEIGHTS[name]]).sum(0)
             for name, sums in others.items()

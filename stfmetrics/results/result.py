@@ -43,6 +43,12 @@ class Score:
     settings: Mapping[str, Any]
     #: None if nothing was scored.
     extent: Extent | None = field(repr=False)
+    #: The unit of the data, or that of each channel where they differ.
+    data_units: str | tuple[str | None, ...] | None = None
+
+    @property
+    def is_map(self) -> bool:
+        return bool(self.settings.get("per_cell"))
 
     @property
     def is_curve(self) -> bool:

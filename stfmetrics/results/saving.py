@@ -64,6 +64,7 @@ def _result(content: Mapping[str, Any]) -> Result:
         fields = fields | {
             "replicates": fields["replicates"] and tuple(fields["replicates"]),
             "axes": axes,
+            "data_units": tuple(units) if isinstance(units := fields.get("data_units"), list) else units,
             "details": {name: tuple(pair) for name, pair in fields["details"].items()},
         }
         if built := _rebuild(recipe, fields["settings"], content["tallies"]):
@@ -100,7 +101,7 @@ def _rebuild(
             # The last is the newest, where a notebook has defined a class twice.
             metric = classes[-1](**options)
             state = metric.find_in(saved)
-        except (TypeError, ValueError, LookupError):
+        except (TypeError, ValueError, LookupError, ImportError):
             continue
         # That the sums were found vouches for the rest.
         own = settings.keys() & metric.settings.keys() - {"statistics", *metric.setup.describe()}
