@@ -12,8 +12,8 @@ from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.settings import keyword_defaults
 
 
-class NamedMetrics(list[tuple[str, Any]]):
-    """Keys with their metrics, in order. A key may occur twice, so that the suite can refuse it."""
+class NamedMetrics(list[Any]):
+    """Pairs of key and metric, in order. A key may occur twice, so that the suite can refuse it."""
 
 
 def built(members: Any, more: Sequence[Any], options: Mapping[str, Any]) -> NamedMetrics:

@@ -142,8 +142,8 @@ def _read_field(batch: Batch, setup: Setup, further: Field, keywords: Mapping[st
             f"This score needs `{further.label}`. Pass `{further.keyword}={passed}` to the constructor or to `update`."
         )
     values, axes = as_tensor(given, further.label), setup.layout.target
-    has_leads = lead is not None and "T" in axes and values.ndim == len(axes)
-    if has_leads and values.shape[axes.index("T")] == len(setup.leads or ()):
+    has_leads = "T" in axes and values.ndim == len(axes)
+    if lead is not None and has_leads and values.shape[axes.index("T")] == len(setup.leads or ()):
         values = values.narrow(axes.index("T"), int(lead), batch.shape.leads)
     batch.inputs[further.name] = send(_like_target(batch, setup, values, further.label, "HW"), batch.device)
 

@@ -65,6 +65,8 @@ class Schema:
         return [math.prod(shape) for _, shape in self.sums]
 
     def unpack(self, packed: Tensor) -> dict[str, Tensor]:
+        if not self.sums:
+            return {}
         if all(not shape for _, shape in self.sums):
             return {name: part for (name, _), part in zip(self.sums, packed.unbind(-1), strict=True)}
         parts = zip(self.sums, packed.split_with_sizes(self.widths, -1), strict=True)

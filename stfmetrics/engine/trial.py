@@ -46,7 +46,7 @@ def generated_like(
     inputs = {}
     for name, like in batch.inputs.items():
         own = name.removeprefix(PARTNER)
-        pattern = patterns[own].roll(own != name) if own in patterns else (around_marks(uniform()) - mean) / std
+        pattern = patterns[own].roll(int(own != name)) if own in patterns else (around_marks(uniform()) - mean) / std
         pattern = (
             pattern if like.is_floating_point() or not pattern.is_floating_point() else pattern.nan_to_num().relu()
         )

@@ -65,7 +65,8 @@ class Frames(Fields):
 
     def __init__(self, inputs: Mapping[str, Tensor], form: FrameFormat, history: History) -> None:
         super().__init__(inputs, form)
-        self._regions = form.cells.regions and pieces_of(form.cells.regions, self.height, self.width)
+        regions = form.cells.regions
+        self._regions = None if regions is None else pieces_of(regions, self.height, self.width)
         self._history = history
 
     def total(self, values: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The statistic protocol: a frozen object whose pure tensor function turns frames into a few sums."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import torch
@@ -99,7 +99,7 @@ class Sums:
         return next(siblings[statistic] for statistic, sums in self._siblings.items() if sums is self)
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Statistic:
     """Subclass it, annotate the settings as in a dataclass, and write `measure`.
 

@@ -9,7 +9,7 @@ from stfmetrics.core import options as check
 from stfmetrics.metrics.latitude import coordinates, in_box
 
 # Each region's boxes: south, north, west and east, in degrees.
-_BOXES = {
+_BOXES: dict[str, list[tuple[float, float, float, float]]] = {
     "global": [(-90, 90, 0, 360)],
     "tropics": [(-20, 20, 0, 360)],
     "extra-tropics": [(20, 90, 0, 360), (-90, -20, 0, 360)],
