@@ -10,13 +10,15 @@ import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from stfmetrics._extras import require_extra
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.migration import by_key
 from stfmetrics.core.suite import Suite
 from stfmetrics.lightning import handover
 from stfmetrics.lightning.cursor import Cursor, cursor_for
-from stfmetrics.lightning.logged import scalars
+from stfmetrics.lightning.figures import figure_senders, log_figures
+from stfmetrics.lightning.logged import Patterns, hand_to_lightning, scalars
 from stfmetrics.lightning.precision import Originals
 from stfmetrics.measure.arrays import as_tensor
 from stfmetrics.results.result import Result
@@ -34,12 +36,22 @@ class ScoreCallback(Callback):
 
     Args:
         metric: A suite or a single metric. It is a template, and stays as it is.
+        log: Patterns for the names to log, such as `["rmse/*/z500", "acc/*"]`. All by default.
         log_leads: The leads to log, counted from 1. All by default.
+        prefix: What the names start with. "{stage}" stands for "val" or "test".
+        figures: Also send a plot of each score to the loggers that take images. It needs the `cli` extra.
         block: For `bootstrap=`, the count of consecutive samples that share a `sample_id`.
     """
 
     def __init__(
-        self, metric: Suite | BaseDailyMetric, *, log_leads: Iterable[int] | None = None, block: int | None = None
+        self,
+        metric: Suite | BaseDailyMetric,
+        *,
+        log: str | Iterable[str] | None = None,
+        log_leads: Iterable[int] | None = None,
+        prefix: str = "{stage}/",
+        figures: bool = False,
+        block: int | None = None,
     ) -> None:
         if not isinstance(metric, Suite | BaseDailyMetric):
             raise ValueError(f"ScoreCallback takes a stfmetrics metric or a Suite, not a {type(metric).__name__}.")
@@ -49,7 +61,13 @@ class ScoreCallback(Callback):
             raise ValueError("`block=` numbers the samples for a bootstrap. Build the metric with `bootstrap=1000`.")
         if not isinstance(log_leads, Iterable | None):
             raise ValueError(f"`log_leads` must be a list of leads, such as [1, 6], not {log_leads!r}.")
-        self.metric = metric
+        if not isinstance(prefix, str):
+            raise ValueError(f"`prefix` must be text, such as 'valid/' or '{{stage}}/ema/', not {prefix!r}.")
+        self.metric, self.prefix, self.figures = metric, prefix, check.flag(figures, "figures")
+        if self.figures:
+            with require_extra("cli"):
+                import matplotlib  # noqa: F401
+        self._patterns = None if log is None else Patterns(log)
         self.log_leads = None if log_leads is None else {check.count(lead, "log_leads") for lead in log_leads}
         self.block = None if block is None else check.count(block, "block")
         #: The last epoch's results by forecast name ("model" if it has none), then any "/dataloader_idx_<i>".
@@ -149,6 +167,12 @@ class ScoreCallback(Callback):
             member.sync_on_compute = syncs
         return metric
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self.figures and trainer.is_global_zero and not trainer.fast_dev_run and not figure_senders(trainer):
+            warnings.warn(
+                "`figures=True` needs a logger that takes images: TensorBoard, W&B, MLflow or Comet.", stacklevel=2
+            )
+
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._running, self._cursors, self._ensemble_sizes, self._logged = {}, {}, {}, set()
         self._originals = Originals(trainer)
@@ -187,10 +211,21 @@ class ScoreCallback(Callback):
             self.results = {("model" if name is None else name) + _suffix(n): x for (n, name), x in results.items()}
             if trainer.strategy.launcher is not None:
                 vars(trainer.state)[f"stfmetrics_{self._address}"] = handover.Parcel(self._address, self.results)
-            self._log(results, trainer, pl_module)
-        elif self._running:
-            self._require_leads(range(1, 1 + self._most_leads))
+            self._log(results, trainer)
+        else:
+            if self._running:
+                self._require_leads(range(1, 1 + self._most_leads))
+            if self._patterns is not None:
+                self._chosen_values(self._sanity_results(streams), trainer)
         self._running = {}
+
+    def _sanity_results(self, streams: list[_Stream]) -> dict[_Stream, Result]:
+        """Only for their names, so that a wrong pattern fails before training. An untrained model's values may not."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return {stream: self._metric_for(stream).result() for stream in streams}
+        except ValueError:
+            return {}
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._end_epoch()
@@ -205,25 +240,45 @@ class ScoreCallback(Callback):
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
 
-    def _log(self, results: Mapping[_Stream, Result], trainer: Trainer, module: LightningModule) -> None:
-        values, leads, taken = {}, set(), self._names_of_others(trainer)
-        for (loader, forecast), result in results.items():
-            prefix = ("test/" if trainer.testing else "val/") + ("" if forecast is None else f"{forecast}/")
-            for key, lead, value in scalars(result, self.log_leads):
-                if (name := prefix + key + _suffix(loader)) in values or name in taken:
-                    raise ValueError(
-                        f"Two values would be logged as {name!r}, and one would be lost. Give the score another key, "
-                        "as in `stf.Suite({'key': metric})`."
-                    )
-                values[name] = value
-                leads.add(lead)
-        if any(score.extent for result in results.values() for score in result.scores.values()):
-            self._require_leads(leads)
+    def _log(self, results: Mapping[_Stream, Result], trainer: Trainer) -> None:
+        values, taken = self._chosen_values(results, trainer), self._names_of_others(trainer)
+        if twice := taken.intersection(values):
+            raise _logged_twice(min(twice))
         self._logged = set(values)
-        # Every rank has the same values. Lightning warns unless it syncs them, and their maximum is exact.
-        # It syncs them in the order logged, which must then not depend on the rank.
-        ordered = dict(sorted(values.items())) if trainer.world_size > 1 else values
-        module.log_dict(ordered, sync_dist=True, reduce_fx="max", add_dataloader_idx=False)
+        hand_to_lightning(values, trainer)
+        if self.figures and trainer.is_global_zero:
+            head = self._prefix_for("test" if trainer.testing else "val")
+            for loader in dict.fromkeys(loader for loader, _ in results):
+                together = {name or "model": result for (own, name), result in results.items() if own == loader}
+                log_figures(together, head, _suffix(loader), trainer)
+
+    def _chosen_values(self, results: Mapping[_Stream, Result], trainer: Trainer) -> dict[str, float]:
+        values, leads, matched = dict[str, float](), set[int | None](), set[str]()
+        head, other_head = map(self._prefix_for, ("test", "val") if trainer.testing else ("val", "test"))
+        for (loader, forecast), result in results.items():
+            model, tail = "" if forecast is None else f"{forecast}/", _suffix(loader)
+            for key, lead, value in scalars(result, self.log_leads):
+                leads.add(lead)
+                name = head + model + key + tail
+                if self._patterns is not None:
+                    found = self._patterns.matching({name, head + model + key, model + key + tail, model + key, key})
+                    matched |= found | self._patterns.matching([other_head + name.removeprefix(head)])
+                    if not found:
+                        continue
+                if name in values:
+                    raise _logged_twice(name)
+                values[name] = value
+        if leads and any(score.extent for result in results.values() for score in result.scores.values()):
+            self._require_leads(leads)
+            if unmatched := [text for text in (self._patterns.texts if self._patterns else ()) if text not in matched]:
+                raise ValueError(
+                    f"`log` has the pattern {unmatched[0]!r}, which matches no name. The names are like {name!r}, "
+                    "and `*` stands for any text."
+                )
+        return values
+
+    def _prefix_for(self, stage: str) -> str:
+        return self.prefix.replace("{stage}", stage)
 
     def _names_of_others(self, trainer: Trainer) -> set[str]:
         """What this epoch's steps and earlier callbacks have logged."""
@@ -256,6 +311,13 @@ class ScoreCallback(Callback):
 
 def _members(metric: Suite | BaseDailyMetric) -> list[BaseDailyMetric]:
     return list(metric.members.values()) if isinstance(metric, Suite) else [metric]
+
+
+def _logged_twice(name: str) -> ValueError:
+    return ValueError(
+        f"Two values would be logged as {name!r}, and one would be lost. Give the callback another `prefix`, or the "
+        "score another key, as in `stf.Suite({'key': metric})`."
+    )
 
 
 def _suffix(loader: int | None) -> str:
