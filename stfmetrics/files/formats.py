@@ -217,7 +217,7 @@ def _open_zarr(url: str, path: str) -> list[Stored]:
         raise Refusal(f"{path} lists no arrays. On a web server, a Zarr store needs consolidated metadata.")
     found = []
     helpers = str(node.attrs.get("coordinates", "")).split()
-    for one in _labelled(path, {name: variable(array) for name, array in arrays.items()}, helpers):
+    for one in _labelled(path, {name: variable(array) for name, array in arrays.items()}, helpers, is_thread_safe=True):
         array, named = arrays[one.name], "axis 0" not in one.sizes
         own = {"fill": array.fill_value, "absent_chunks": cache(partial(absent_chunks, array)), "has_axis_names": named}
         found.append(replace(one, others=one.others if named else {}, **own))

@@ -1,10 +1,12 @@
 """Variables side by side along the channel axis, on one table of starts and leads."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
 
 from stfmetrics.files import dates
 from stfmetrics.files.location import natural_order
@@ -50,14 +52,17 @@ class Stack:
         if len(self.sources) == 1:
             return self._read_variable(0, self.parts[frames, 0])
         ends = np.cumsum([source.channels for source in self.sources])
-        values = np.empty((len(frames), self.members, ends[-1], *self.sources[0].cell_shape), np.float32)
-        for position, own in enumerate(self.parts[frames].T):
-            channels, present = slice(ends[position] - self.sources[position].channels, ends[position]), own != ABSENT
-            values[~present, :, channels] = np.nan
-            if present.any():
-                part = self._read_variable(position, own[present])
-                values = values.astype(np.result_type(values, part), copy=False)
-                values[slice(None) if present.all() else present, :, channels] = part
+        dtype = np.result_type(np.float32, *(source.sample.variable.dtype for source in self.sources))
+        values = np.empty((len(frames), self.members, ends[-1], *self.sources[0].cell_shape), dtype)
+
+        def fill(position: int, own: np.ndarray, out: np.ndarray) -> None:
+            out[own == ABSENT] = np.nan
+            if (present := own != ABSENT).any():
+                out[slice(None) if present.all() else present] = self._read_variable(position, own[present])
+
+        threads = torch.get_num_threads() if all(one.sample.is_thread_safe for one in self.sources) else 1
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, range(len(ends)), self.parts[frames].T, np.split(values, ends[:-1], 2)))
         return values
 
     def _read_variable(self, position: int, frames: np.ndarray) -> np.ndarray:

@@ -37,6 +37,8 @@ class Stored:
     absent_chunks: Callable[[], int] = lambda: 0
     #: Stored numbers that stand for a value, as ODIM's `undetect` does for no rain.
     stand_ins: Mapping[float, float] = field(default_factory=dict)
+    #: It may be read while another variable of its file is.
+    is_thread_safe: bool = False
     #: Reading opens the file again.
     close: Callable[[], None] = lambda: None
 
