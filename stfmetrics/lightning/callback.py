@@ -73,6 +73,7 @@ class ScoreCallback(Callback):
         #: The last epoch's results by forecast name ("model" if it has none), then any "/dataloader_idx_<i>".
         self.results: dict[str, Result] = {}
         self._layout = members[0].setup.layout
+        self._like_target = {"target"} | {field.keyword for one in members for field in one.statistic.fields}
         self._running: dict[_Stream, Suite | BaseDailyMetric] = {}
         self._cursors: dict[int | None, Cursor] = {}
         self._loader: int | None = None
@@ -108,10 +109,10 @@ class ScoreCallback(Callback):
             {str(n): x for n, x in preds.items()} if isinstance(preds, Mapping) else {None: preds}
         )
         if originals.narrow is not None:
-            target = self._full_truth(originals, target)
-            # A baseline or a climatology from the batch must not be rounded where the truth is not.
-            for named in (forecasts, keywords):
-                named.update({name: full for name, x in named.items() if (full := originals.find(x)) is not None})
+            target = self._unrounded(originals, "target", target)
+            # A baseline, a climatology or a threshold from the batch must not be rounded where the truth is not.
+            forecasts = {name: self._unrounded(originals, "preds", x) for name, x in forecasts.items()}
+            keywords = {name: self._unrounded(originals, name, x) for name, x in keywords.items()}
         if self._needs_ids and keywords.get("sample_id") is None:
             if self.block is None:
                 raise ValueError(
@@ -125,18 +126,21 @@ class ScoreCallback(Callback):
         for name, forecast in forecasts.items():
             self._metric_for((self._loader, name)).update(forecast, target, **keywords)
 
-    def _full_truth(self, originals: Originals, target: Tensor) -> Tensor:
-        if (full := originals.find(target)) is not None:
+    def _unrounded(self, originals: Originals, name: str, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {entry: self._unrounded(originals, name, one) for entry, one in given.items()}
+        if (full := originals.find(given)) is not None:
             return full
-        if not self._warned_of_precision and originals.looks_rounded(target):
+        is_truth = name in self._like_target and isinstance(given, Tensor)
+        if is_truth and not self._warned_of_precision and originals.looks_rounded(given):
             self._warned_of_precision = True
             warnings.warn(
-                f"This precision rounds each batch to {originals.narrow}, and the target cannot be traced to it, so "
-                "the scores are against a rounded truth. Pass a tensor of the batch as the target, or a slice or view "
-                "of one, and scale it with `denormalize=`.",
+                f"This precision rounds each batch to {originals.narrow}, and `{name}` cannot be traced to it, so "
+                "the scores are against a rounded truth. Pass a tensor of the batch, or a slice or view of one, and "
+                "scale it with `denormalize=`.",
                 stacklevel=3,
             )
-        return target
+        return given
 
     def _as_ensembles(self, forecasts: Mapping[Any, Any], target_axes: int) -> dict[Any, Any]:
         """A lone forecast, such as persistence, becomes equal members, so that its scores have the others' axes."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CometLogger, MLFlowLogger, TensorBoardLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 
 import stfmetrics
 from stfmetrics.results.result import Result
@@ -25,7 +26,7 @@ def _sender(logger: Any) -> Sender | None:
         return lambda name, figure, step: logger.experiment.log_figure(figure_name=name, figure=figure, step=step)
     if isinstance(logger, MLFlowLogger):
         return lambda name, figure, step: logger.experiment.log_figure(logger.run_id, figure, _file_name(name, step))
-    if hasattr(type(logger), "log_image"):
+    if hasattr(logger, "log_image") and not isinstance(logger, DummyLogger):
         # Weights & Biases, and loggers modelled on it. Its own `step` counts calls, so the trainer's is left out.
         return lambda name, figure, _: logger.log_image(key=name, images=[figure])
     return None
