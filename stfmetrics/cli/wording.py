@@ -7,11 +7,10 @@ from stfmetrics import presets
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.settings import keyword_defaults
 from stfmetrics.scoring.keywords import OWN_OPTIONS
-from stfmetrics.scoring.needs import preset_options
+from stfmetrics.scoring.needs import plain_preset, preset_options
 
 _TERMS = OWN_OPTIONS | {
     "mask": "--mask",
-    "climatology": "--climatology",
     "preds": "the forecast",
     "target": "the truth",
 }
@@ -26,9 +25,7 @@ def _options() -> tuple[set[str], set[str]]:
         *keyword_defaults(BaseDailyMetric),
         *(key for x in presets.__all__ for key in preset_options(x)),
     }
-    scores: list[type] = [
-        type(member) for name in presets.__all__ for member in getattr(presets, name)().members.values()
-    ]
+    scores: list[type] = [type(member) for name in presets.__all__ for member in plain_preset(name).members.values()]
     return settable, {
         "member_mask",
         "sample_weight",

@@ -52,8 +52,9 @@ class Domain:
             covered &= link.covered if isinstance(link, Regridder) else link >= 0
         if not covered.any():
             raise ValueError(f"No cell of {self.reference.stored.path} lies within every forecast. Check their places.")
-        self._crop = [np.flatnonzero(covered)] if self.reference.is_points else bounding_block(covered)
-        self.shape = tuple(map(len, self._crop))
+        #: The reference's positions that are kept, along each axis of its cells.
+        self.crop = [np.flatnonzero(covered)] if self.reference.is_points else bounding_block(covered)
+        self.shape = tuple(map(len, self.crop))
         #: The cells within the crop that every forecast reaches, if not all.
         self.covered = None if self.cut(covered).all() else self.cut(covered)
         if not covered.all():
@@ -64,12 +65,20 @@ class Domain:
     def fingerprint(self) -> str:
         """Their shape and, roughly, their corners: the same for one grid in any year's files."""
         rulers = [self.reference.ruler(axis) for axis in range(len(self.shape))]
-        ends = [ruler[kept[[0, -1]]] for ruler, kept in zip(rulers, self._crop, strict=True) if ruler is not None]
+        ends = [ruler[kept[[0, -1]]] for ruler, kept in zip(rulers, self.crop, strict=True) if ruler is not None]
         return " x ".join(map(str, self.shape)) + "".join(f", {first:.5g} to {last:.5g}" for first, last in ends)
 
     def cut(self, values: Any) -> np.ndarray:
         """A map of the reference's cells, cropped."""
-        return np.broadcast_to(values, self.reference.shape)[np.ix_(*self._crop)]
+        return np.broadcast_to(values, self.reference.shape)[np.ix_(*self.crop)]
+
+    def degrees(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The latitude of each row and the longitude of each column, or on any other cells those of each cell."""
+        if not self.reference.has_degrees or not self.reference.dims:
+            return None
+        lat, lon = (self.cut(values).astype(float) for values in (self.reference.latitude, self.reference.longitude))
+        is_straight = lat.ndim == 2 and (lat == lat[:, :1]).all() and (lon == lon[:1]).all()
+        return (lat[:, 0], lon[0]) if is_straight else (lat, lon)
 
     def _link(self, places: Places, may_regrid: bool) -> np.ndarray | Regridder:
         if places.signature not in self._links:
@@ -112,7 +121,7 @@ class Domain:
         if (needed & ~self.cut(link.covered if isinstance(link, Regridder) else link >= 0)).any():
             raise ValueError(f"{places.stored.path} covers only some of the cells that are scored. Give it them all.")
         if isinstance(link, Regridder):
-            return Picker(whole, regridder=link.cropped(self._crop))
+            return Picker(whole, regridder=link.cropped(self.crop))
         index = self.cut(link)
         along = np.unravel_index(np.where(index < 0, index.max(), index), places.shape)
         window = [slice(int(part.min()), int(part.max()) + 1) for part in along]

@@ -26,7 +26,7 @@ from stfmetrics.files.schedule import Schedule, make_schedule
 from stfmetrics.files.source import Source, describe
 from stfmetrics.files.stack import Stack, on_common_times, stack_truth
 from stfmetrics.files.stream import Aligned, Normals
-from stfmetrics.files.variables import channel_names, choose_channels, pair_variables
+from stfmetrics.files.variables import channel_names, choose_channels, has_levels, pair_variables
 from stfmetrics.scoring.needs import Recipe
 from stfmetrics.scoring.request import Request
 
@@ -90,6 +90,8 @@ def assemble(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStac
     forecasts = [places for one in quantities for source in one.forecasts.values() for places in source.all_places]
     domain, schedules = Domain(truths[0].places, forecasts, request.regrid, notes), {}
     request.require_known_variables({one.name: one.truth.units for one in quantities})
+    if request.level_keys and not any(has_levels(x.places) for one in quantities for x in one.sources.values()):
+        raise ValueError("--levels needs a variable that has levels, and these files have none. Leave it out.")
     for one in quantities:
         with _naming(one.name, len(quantities) > 1):
             _align_channels(one, domain, request.level_keys, recipe, is_alone=len(quantities) == 1)
@@ -147,7 +149,7 @@ def _open(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStack, 
     notes.facts["Truth"] = describe(compared[TRUTH][0], [one.truth for one in quantities])
     for name, location in models.items():
         sources = [one.forecasts[name] for one in quantities]
-        is_mean = sources[0].members > 1 and not recipe.is_ensemble and not needs.adapts_to_members
+        is_mean = sources[0].members > 1 and not recipe.is_ensemble and not recipe.adapts_to_members
         notes.facts[f"Model {name}"] = describe(location, sources) + "; the mean of the members is scored" * is_mean
     if names := [one.climatology.sample.name for one in quantities if one.climatology]:
         notes.facts["Climatology"] = f"{further[CLIMATOLOGY][0]}: {', '.join(names)}"

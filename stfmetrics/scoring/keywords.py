@@ -11,8 +11,8 @@ from stfmetrics.files.location import shown
 from stfmetrics.files.notes import Notes
 from stfmetrics.files.overlays import Overlays
 from stfmetrics.files.schedule import Schedule
-from stfmetrics.metrics.latitude import latitude_weights
 from stfmetrics.scoring.assembly import Assembly
+from stfmetrics.scoring.globe import region_names, regions_by_name, require_same_degrees, weights_by_latitude
 from stfmetrics.scoring.needs import Recipe
 from stfmetrics.scoring.request import Request
 
@@ -30,6 +30,7 @@ OWN_OPTIONS = {
     "bootstrap": "--bootstrap",
     "regions": "--regions",
     "weights": "--weights",
+    "climatology": "--climatology",
 }
 
 
@@ -37,6 +38,7 @@ def require_consistent(request: Request, recipe: Recipe) -> None:
     """What can be refused before any file is opened."""
     if taken := sorted(set(request.settings or ()) & set(OWN_OPTIONS)):
         raise ValueError(f"--set does not take {taken[0]!r}. Use {OWN_OPTIONS[taken[0]]}.")
+    region_names(request.regions)
     if "groups" in recipe.chosen and not request.group_by:
         raise ValueError("Scores with groups need --group-by, to say which group each frame is in.")
     if bool(request.bootstrap or recipe.chosen.get("bootstrap")) != bool(request.block):
@@ -53,6 +55,10 @@ def score_keywords(request: Request, recipe: Recipe, parts: Assembly, maps: Over
     options |= {"groups": _GROUPS[request.group_by][0]} if request.group_by else {}
     if channels := _channels(recipe, parts):
         options["channels"] = channels
+    if "units" not in recipe.chosen:
+        by_channel = {name: units for name, units in zip(channels or (), parts.channel_units, strict=False) if units}
+        options["units"] = parts.shared_units or by_channel or None
+    require_same_degrees(recipe.coords, domain)
     for key in {"mask", "land_mask", "cell_area"} & set(settings):
         options[key] = maps.areas(settings[key]) if key == "cell_area" else maps.mask(settings[key], key)
     for names, supply in recipe.needs.supplied:
@@ -64,17 +70,18 @@ def score_keywords(request: Request, recipe: Recipe, parts: Assembly, maps: Over
     if masks := [mask for mask in masks if mask is not None]:
         own = options.get("mask", getattr(recipe.chosen.get("mask"), "values", True))
         options["mask"] = np.logical_and.reduce(masks) & np.asarray(own, bool)
-    if request.regions is not None:
+    if names_given := region_names(request.regions):
+        options["regions"] = regions_by_name(names_given, domain)
+    elif request.regions is not None:
         options["regions"] = maps.regions(request.regions)
     if isinstance(request.weights, str) and request.weights == "latitude":
-        if (latitudes := domain.reference.row_latitudes()) is None:
-            raise ValueError("--weights latitude needs one latitude for each row of the grid. Pass --weights FILE.")
-        options["weights"] = domain.cut(latitude_weights(latitudes).numpy())[:, :1]
+        options["weights"] = weights_by_latitude(domain)
     elif request.weights is not None:
         options["weights"] = maps.weights(request.weights)
     given = {"Mask": request.mask, "Weights": request.weights, "Regions": request.regions}
     notes.facts |= {heading: _described(one) for heading, one in given.items() if one is not None}
-    return options
+    notes.facts |= {"Regions": ", ".join(names_given)} if names_given else {}
+    return options | recipe.needs.completes(recipe.chosen | options, domain, parts.aligned.normals is not None, notes)
 
 
 def _channels(recipe: Recipe, parts: Assembly) -> Any:

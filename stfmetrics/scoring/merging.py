@@ -61,6 +61,7 @@ def merge_runs(folders: Sequence[Path], partial: bool) -> Run:
         cells=dict(sum((Counter(run.cells) for run in runs), Counter())),
         options=described[0][1].options if described else None,
         inputs=inputs,
+        example=next((run.example for run in runs if run.example is not None), None),
     )
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from stfmetrics.files.scaling import holds_bytes
 from stfmetrics.files.stream import Aligned
 from stfmetrics.metrics.scale import BYTE_RANGE
 from stfmetrics.rainnet.rain import RainMetric
+from stfmetrics.scoring.globe import weather_options
 
 Supplier = Callable[[Aligned, Domain, Notes], dict[str, Any]]
 
@@ -96,6 +97,10 @@ class Needs:
     all_variables: bool = False
     #: It gains an ensemble's scores when the layout has members.
     adapts_to_members: bool = False
+    #: Gives further options, from all the others, the cells, and whether there is a climatology.
+    completes: Callable[[Mapping[str, Any], Domain, bool, Notes], dict[str, Any]] = lambda *_: {}
+    #: Options without which it cannot be built, even to list its scores.
+    stand_ins: Mapping[str, Any] = field(default_factory=dict)
     #: A class whose options the preset passes on.
     passes_on: type | None = None
 
@@ -109,8 +114,13 @@ _NEEDS = {
         _RAIN, "mm/h", supplied=((("pixel_size",), _pixel_size), (("step_hours",), _step_hours)), passes_on=RainMetric
     ),
     "video": Needs(supplied=((("data_range",), _byte_range),)),
+    "weather": Needs(all_variables=True, adapts_to_members=True, completes=weather_options, stand_ins={"lat": [0]}),
 }
 PRESET_NAMES = [name.replace("_", "-") for name in presets.__all__]
+
+
+def plain_preset(name: str) -> Suite:
+    return getattr(presets, name)(**_NEEDS.get(name, Needs()).stand_ins)
 
 
 def preset_options(name: str) -> dict[str, Any]:
@@ -119,7 +129,11 @@ def preset_options(name: str) -> dict[str, Any]:
     parameters = inspect.signature(getattr(presets, name)).parameters.values()
     own = {one.name: one.default for one in parameters if one.kind is one.KEYWORD_ONLY}
     own |= keyword_defaults(base) if (base := _NEEDS.get(name, Needs()).passes_on) else {}
-    return {key: value for key, value in own.items() if key not in {"only", *keyword_defaults(BaseDailyMetric)}}
+    return {
+        key: value
+        for key, value in own.items()
+        if key not in {"only", "climatology", *keyword_defaults(BaseDailyMetric)}
+    }
 
 
 class Recipe:
@@ -131,20 +145,23 @@ class Recipe:
             if preset.replace("_", "-") not in PRESET_NAMES:
                 raise ValueError(f"Unknown --preset {preset!r}. Choose from {', '.join(PRESET_NAMES)}.")
             name, built = preset.replace("-", "_"), {}
-            known = {"only", *preset_options(name), *keyword_defaults(BaseDailyMetric)}
+            known = {"only", "climatology", *preset_options(name), *keyword_defaults(BaseDailyMetric)}
             if unknown := sorted(set(settings) - known):
                 takes = ", ".join(["only", *preset_options(name)])
                 raise ValueError(f"--preset {preset} has no option {unknown[0]!r} for --set. Its own are: {takes}.")
         elif isinstance(preset, Suite | BaseDailyMetric):
             name = getattr(preset, "preset", {}).get("preset", "")
-            built = _changed_options(preset, getattr(presets, name)() if name in presets.__all__ else None)
+            built = _changed_options(preset, plain_preset(name) if name in presets.__all__ else None)
         else:
             raise ValueError(f"`preset` must be a preset's name, a Suite or a metric, not {type(preset).__name__}.")
         self.name, self.needs = name, _NEEDS.get(name, Needs())
         #: The options that the user has set, in a built suite or beside it.
         self.chosen = built | dict(settings)
-        usual = getattr(presets, name)() if isinstance(preset, str) else preset
+        usual = plain_preset(name) if isinstance(preset, str) else preset
         self.is_ensemble = any("M" in member.settings["layout"] for member in members_of(usual).values())
+        self.adapts_to_members = self.needs.adapts_to_members and isinstance(preset, str)
+        #: The latitudes and longitudes that a built suite was given.
+        self.coords: Mapping[str, Any] = {} if isinstance(preset, str) else getattr(preset, "coords", {})
 
     def build(self, options: Mapping[str, Any]) -> Suite | BaseDailyMetric:
         if isinstance(self._given, str):

@@ -38,6 +38,7 @@ class Request:
     baseline: Any = _option(
         "Also score persistence, or climatology. It may be repeated.", None, "NAME", typed=list[str] | None
     )
+    maps: bool = _option("Also save a map of each score that is formed cell by cell.", None, None, False)
     settings: Mapping[str, Any] | None = None
 
     layout: str | None = _option("The axes of files that do not name them, such as NHWT.", _FILES)
@@ -79,7 +80,12 @@ class Request:
 
     mask: Any = _option("A map that is 1 where cells are scored.", _CELLS, "FILE", typed=str | None)
     weights: Any = _option("`latitude`, or a file with a map of weights.", _CELLS, "FILE", typed=str | None)
-    regions: Any = _option("A map of region numbers, or named masks.", _CELLS, "FILE", typed=str | None)
+    regions: Any = _option(
+        "A map of region numbers or named masks; or `all` or some of WeatherBench's, such as tropics,europe.",
+        _CELLS,
+        "FILE|NAMES",
+        typed=str | None,
+    )
     climatology: Any = _option(
         "Adds the anomaly correlation. With `enso`, it is subtracted.", _CELLS, "FILE", typed=str | None
     )
@@ -161,7 +167,7 @@ class Request:
         given |= {"forecast_scale": factors or _factor(self.forecast_scale), "missing_value": list(self.missing_codes)}
         given["truth_units"] = _by_variable(self.truth_units) or self.truth_units
         # Jobs from before these options have None for them.
-        given |= {"levels": self.level_keys or None}
+        given |= {"levels": self.level_keys or None, "maps": bool(self.maps) or None}
         given["climatology"] = "given" if self.climatology is not None else None
         return {option_name(name): getattr(value, "item", lambda x=value: x)() for name, value in given.items()}
 

@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import xarray as xr
 from filelock import FileLock
 
 from stfmetrics.report import write_report
@@ -39,6 +40,8 @@ class Run:
     options: dict[str, Any] | None
     #: For each role, such as "the truth", each file's fingerprint by its path.
     inputs: dict[str, dict[str, list[str | None]]]
+    #: One start's truth and forecasts, for the report.
+    example: xr.DataArray | None = None
 
     @property
     def is_shard(self) -> bool:
@@ -90,20 +93,29 @@ def _write(run: Run, out: Path) -> None:
         name: f"{position}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:64]}.{token}.safetensors"
         for position, name in enumerate(run.results)
     }
+    example = None if run.example is None else f"example.{token}.nc"
+    own = [*files.values(), *filter(None, [example])]
     cautions = {f"Warning {number}": text for number, text in enumerate(run.warnings, 1)}
     try:
         with atomic_path(record) as draft:
             for name, result in run.results.items():
                 result.save(record.with_name(files[name]))
-            draft.write_text(json.dumps({**vars(run), "results": files, "format": _FORMAT}), encoding="utf-8")
+            if run.example is not None:
+                run.example.to_netcdf(record.with_name(str(example)), engine="netcdf4")
+            fields = {**vars(run), "results": files, "example": example, "format": _FORMAT}
+            draft.write_text(json.dumps(fields), encoding="utf-8")
             facts = run.facts | run.coverage() | cautions
-            write_report(run.results, out, units=run.units, lead_unit=run.lead_unit, facts=facts)
+            write_report(run.results, out, units=run.units, lead_unit=run.lead_unit, facts=facts, example=run.example)
     except BaseException:
-        for file in files.values():
+        for file in own:
             record.with_name(file).unlink(missing_ok=True)
         raise
-    for path in record.parent.glob(f"[0-9]*-*.{'[0-9a-f]' * len(token)}.safetensors"):
-        if path.name not in files.values():
+    any_token = "[0-9a-f]" * len(token)
+    for path in [
+        *record.parent.glob(f"[0-9]*-*.{any_token}.safetensors"),
+        *record.parent.glob(f"example.{any_token}.nc"),
+    ]:
+        if path.name not in own:
             path.unlink()
 
 
@@ -125,7 +137,8 @@ def load_run(folder: Path) -> Run:
         if version == 1:
             fields |= {"options": None, "inputs": {}}
         results = {name: _saved_result(record.with_name(file)) for name, file in fields["results"].items()}
-        run = Run(**fields | {"results": results})
+        example = fields.get("example") and xr.load_dataarray(record.with_name(fields["example"]), engine="netcdf4")
+        run = Run(**fields | {"results": results, "example": example})
         counts = [run.absent_frames, run.cells["all"], *run.cells.values(), *run.plans.values()]
         texts: list[Any] = [run.starts[0], *run.starts, *run.warnings, *run.facts.values(), *(run.options or {}).keys()]
         texts += [status for files in run.inputs.values() for status, _ in files.values()]

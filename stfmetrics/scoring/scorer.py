@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -21,9 +22,12 @@ from stfmetrics.files.scaling import Possible, require_fraction
 from stfmetrics.files.schedule import ABSENT
 from stfmetrics.files.stream import Portion, Stream, read_ahead
 from stfmetrics.measure.arrays import as_tensor, digest
+from stfmetrics.measure.statistic import Field
 from stfmetrics.metrics.correlation import AnomalyCorrelation
 from stfmetrics.results.result import Result
 from stfmetrics.scoring.assembly import Assembly, assemble
+from stfmetrics.scoring.cell_maps import add_maps, coordinates, explaining_size
+from stfmetrics.scoring.example import Example
 from stfmetrics.scoring.identity import fingerprints
 from stfmetrics.scoring.keywords import group_table, require_consistent, score_keywords
 from stfmetrics.scoring.needs import Recipe, members_of
@@ -47,7 +51,7 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
     parts = assemble(request, recipe, opener, cleanup, notes)
     aligned, schedule = parts.aligned, parts.aligned.schedule
     options = score_keywords(request, recipe, parts, Overlays(opener, parts.domain), notes)
-    scorer = Scorer(recipe, options, parts, group_table(request.group_by, schedule), request.block)
+    scorer = Scorer(recipe, options, parts, request)
     allowed = _allowed_cells(recipe.chosen | options, parts.domain.shape)
     if "denormalize" not in recipe.chosen and request.valid_range != "ignore":
         aligned.truth.checks = [Possible(one.scale, one.preset_units, allowed) for one in parts.quantities]
@@ -64,13 +68,19 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
     inputs = {role: fingerprints(sources, opener) for role, sources in parts.sources.items() if is_kept}
     notes.announce(notes.facts | {"Device": f"{device.type}, {team.size} {'ranks' if team.size > 1 else 'rank'}"})
 
-    stream = Stream(aligned, share(starts, team.rank, team.size), device, allowed, scorer.needs_whole_samples)
+    own_starts = share(starts, team.rank, team.size)
+    stream = Stream(aligned, own_starts, device, allowed, scorer.needs_whole_samples)
     cells: Counter[str] = Counter()
+    example = None
+    if is_kept and own_starts and parts.domain.reference.dims:
+        example = Example(parts, own_starts, recipe.chosen | options, scorer.selected, allowed)
     with closing(read_ahead(iter(stream))) as portions:
         for _, portion in zip(notes.track(stream.cuts, "Scoring batches"), portions, strict=True):
             team.stop_if_failed()
             scorer.update(portion)
             cells.update(portion.cells)
+            if example is not None:
+                example.keep_from(portion)
     cells = sum(team.gather(cells), Counter())
     if cells["all"] == cells.total() - cells["all"]:
         raise ValueError("No cell is left to score. Check the truth's fill values and flags, --valid-range and --mask.")
@@ -92,6 +102,7 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
         cells=dict(cells),
         options=request.record() | variables | {"the scored cells": parts.domain.fingerprint},
         inputs=inputs,
+        example=example and example.array(),
     )
 
 
@@ -119,16 +130,18 @@ def _allowed_cells(options: Mapping[str, Any], shape: tuple[int, ...]) -> np.nda
 class Scorer:
     """One set of scores for each model, all fed the same starts and cells."""
 
-    def __init__(
-        self, recipe: Recipe, options: Mapping[str, Any], parts: Assembly, groups: np.ndarray | None, block: int | None
-    ) -> None:
-        aligned = parts.aligned
-        self._groups, self._block, self._leads = groups, block, len(aligned.schedule.leads)
+    def __init__(self, recipe: Recipe, options: Mapping[str, Any], parts: Assembly, request: Request) -> None:
+        aligned, self._parts, self._with_maps = parts.aligned, parts, request.maps
+        self._groups, self._block = group_table(request.group_by, aligned.schedule), request.block
+        self._leads = len(aligned.schedule.leads)
         self._has_acc = aligned.normals is not None and not aligned.as_anomalies
         sizes = {name: one.members for name, one in aligned.forecasts.items()}
         # A baseline is an ensemble of equal members, so that its rank histogram has the others' bins.
         most = max(sizes.values(), default=1) if recipe.is_ensemble else 1
         self._members = sizes | dict.fromkeys(aligned.baselines, most)
+        if recipe.adapts_to_members and max(sizes.values(), default=1) > 1:
+            # Beside an ensemble every model has its scores, and two equal members are the fewest that they take.
+            self._members = {name: max(size, 2) for name, size in self._members.items()}
         self._with_members = {name for name, size in self._members.items() if size > 1 or recipe.is_ensemble}
         cells = "P" if parts.domain.reference.is_points else "HW"
         self._scores = {
@@ -155,7 +168,15 @@ class Scorer:
         if self._has_acc and not any(isinstance(member, AnomalyCorrelation) for member in members):
             common = {key: x for key, x in members[0].given_options.items() if key in keyword_defaults(BaseDailyMetric)}
             scores = scores if isinstance(scores, Suite) else Suite([scores])
+            if scores.preset.get("protocol") == "weatherbench2" and not common.get("per_cell"):
+                common["average"] = "frames"
             scores.add_metrics({"acc": AnomalyCorrelation(**common)})
+        for key, member in members_of(scores).items():
+            if not self._has_acc and Field("climatology") in member.statistic.fields:
+                raise ValueError(f"{key or 'This score'} is taken from anomalies. Pass --climatology FILE.")
+        if self._with_maps:
+            scores = scores if isinstance(scores, Suite) else Suite([scores])
+            add_maps(scores)
         return scores
 
     def _allow_absent_members(self, model: str) -> None:
@@ -169,6 +190,12 @@ class Scorer:
         for scores, key in itertools.product(self._scores.values(), fixed):
             del cast(Suite, scores)[key]
             self._cautions.append(f"{cause}, so {key} is left out. For shards, leave it out of each with --set only.")
+
+    @property
+    def selected(self) -> list[int] | None:
+        """The positions of the channels that any score takes, or None for all."""
+        chosen = [member.setup.select for member in self._first.values()]
+        return sorted({position for own in chosen for position in own or ()}) if all(chosen) else None
 
     @property
     def needs_whole_samples(self) -> bool:
@@ -193,7 +220,10 @@ class Scorer:
                 self._allow_absent_members(name)
                 own["member_mask"] = portion.members[name]
             preds = preds.expand(-1, -1, self._members[name], *preds.shape[3:])
-            scores.update(preds if name in self._with_members else preds[:, :, 0], portion.target, **keywords, **own)
+            with explaining_size():
+                scores.update(
+                    preds if name in self._with_members else preds[:, :, 0], portion.target, **keywords, **own
+                )
 
     def results(self, team: Team) -> tuple[dict[str, Result], list[str]]:
         """Each model's result over all ranks, and the warnings about them."""
@@ -202,8 +232,16 @@ class Scorer:
         results, cautions = {}, list(dict.fromkeys(self._cautions))
         for name, scores in self._scores.items():
             with warnings.catch_warnings(record=True, action="always") as caught:
-                results[name] = scores.result()
+                results[name] = self._located(scores.result())
             for message in (str(warning.message) for warning in caught):
                 fix = " --skip-missing leaves out cells that a forecast lacks." if "NaN or infinite" in message else ""
                 cautions.append(f"{name}: {message}{fix}")
         return results, cautions
+
+    def _located(self, result: Result) -> Result:
+        schedule, coords = self._parts.aligned.schedule, {}
+        if schedule.lead_unit:
+            coords["lead"] = {"dims": ["lead"], "data": schedule.leads, "attrs": {"units": schedule.lead_unit}}
+        if any(score.is_map for score in result.scores.values()):
+            coords |= coordinates(self._parts.domain)
+        return replace(result, coords=coords)
