@@ -172,7 +172,7 @@ class ScoreCallback(Callback):
         return metric
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self.figures and trainer.is_global_zero and not trainer.fast_dev_run and not figure_senders(trainer):
+        if self.figures and trainer.is_global_zero and not figure_senders(trainer):
             warnings.warn(
                 "`figures=True` needs a logger that takes images: TensorBoard, W&B, MLflow or Comet.", stacklevel=2
             )

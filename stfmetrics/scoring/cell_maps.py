@@ -12,7 +12,7 @@ from stfmetrics.core.suite import Suite
 from stfmetrics.files.domain import Domain
 
 # A map shows every region, and each of its cells pools all the samples.
-_NOT_FOR_MAPS = ("regions", "bootstrap", "average")
+_NOT_FOR_MAPS = ("regions", "bootstrap", "average", "per_cell")
 _DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
 
 
@@ -23,7 +23,7 @@ def add_maps(suite: Suite) -> None:
         assert isinstance(member, BaseDailyMetric)
         options = {name: value for name, value in member.given_options.items() if name not in _NOT_FOR_MAPS}
         if not member.setup.per_cell and type(member)(**options).has_map:
-            maps[f"{key}_map"] = type(member)(**options | {"per_cell": True})
+            maps[f"{key}_map"] = type(member)(per_cell=True, **options)
     if not maps and not any(member.setup.per_cell for member in suite.members.values()):
         raise ValueError(
             f"--maps needs a score that is formed cell by cell, such as rmse, and none of {', '.join(suite.members)} "

@@ -102,7 +102,7 @@ def _score(request: Request, team: Team, notes: Notes, cleanup: ExitStack) -> Ru
         cells=dict(cells),
         options=request.record() | variables | {"the scored cells": parts.domain.fingerprint},
         inputs=inputs,
-        example=example and example.array(),
+        example=None if example is None else example.array(),
     )
 
 
