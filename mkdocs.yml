@@ -4,6 +4,39 @@ site_description: PyTorch metrics that score spatiotemporal forecasts for each l
 # Pages link to each other as files, so the site opens from the disk too.
 use_directory_urls: false
 
+theme:
+  name: readthedocs
+  # Pygments colours the code, so that the site loads nothing from elsewhere.
+  highlightjs: false
+  navigation_depth: 2
+extra_css: [site.css]
+
+markdown_extensions:
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+
+hooks: [docs/reference_pages.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: ["docs/reference_pages.py:FencedExamples"]
+            # A score's docstring also lists options that it passes on to its base class.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
 exclude_docs: |
   *.py
   __pycache__/

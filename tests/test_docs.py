@@ -1,37 +1,30 @@
-"""The manual's code runs, its site builds, and its table of scores is current."""
+"""The manual's code runs and gives what it shows, its site builds, and its table of scores is current."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 import torch
 
-from docs import score_table
+from docs import rerun, score_table
+from tests.catalogue import exported_metrics
 
 ROOT = Path(__file__).resolve().parents[1]
-PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def python_blocks(page):
-    """Each block's code, after enough blank lines that a traceback shows the page's own line."""
-    text = page.read_text(encoding="utf-8")
-    return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in PYTHON_BLOCK.finditer(text)]
+    return [block["code"] for block in rerun.BLOCK.finditer(page.read_text(encoding="utf-8"))]
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if python_blocks(page)]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_python_blocks_run(page, tmp_path, monkeypatch):
-    reader = ModuleType("reader")
-    monkeypatch.setitem(sys.modules, reader.__name__, reader)
+@pytest.mark.parametrize("page", list(filter(python_blocks, rerun.PAGES)), ids=lambda page: page.name)
+def test_the_code_gives_the_output_and_pictures_that_are_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    torch.manual_seed(0)
-    for code in python_blocks(page):
-        exec(compile(code, str(page), "exec"), vars(reader))
+    # Not the seed under which the output was made: a reader has only the seed that the page sets.
+    torch.manual_seed(1)
+    text = page.read_text(encoding="utf-8")
+    assert rerun.run_page(page) == text, f"Run `python -m docs.rerun {page.name}`."
+    assert rerun.pictures_of(text) <= {path.name for path in tmp_path.iterdir()}
 
 
 def test_a_new_score_takes_under_10_lines_and_a_new_statistic_under_25():
@@ -44,7 +37,11 @@ def test_the_site_builds_strictly(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
     assert built.returncode == 0, built.stderr
-    assert "<table" in (tmp_path / "scores.html").read_text(encoding="utf-8")
+    assert 'href="reference/RMSE.html"' in (tmp_path / "scores.html").read_text(encoding="utf-8")
+    pages = {path.stem.rpartition(".")[2]: path for path in (tmp_path / "reference").iterdir()}
+    for name in ("Suite", "Result", "ScoreCallback", *(metric.__name__ for metric in exported_metrics())):
+        assert "doc-class" in pages[name].read_text(encoding="utf-8")
+    assert "Critical success index" in pages["CSI"].read_text(encoding="utf-8")
 
 
 def test_the_score_table_is_current():

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 import xarray as xr
 
 import stfmetrics as stf
+from docs.rerun import chromium
 from stfmetrics.report import summary_rows, write_report
 from stfmetrics.report.gallery import MOST_PLOTS_BY_LEAD
 
@@ -285,15 +285,10 @@ PROBE = """<script>onload = () => document.title = JSON.stringify({
 
 
 def test_the_page_in_chromium(odd_report, tmp_path):
-    if not (chromium := shutil.which("chromium")):
+    if not shutil.which("chromium"):
         pytest.skip("chromium is not on PATH")
     page = tmp_path / "alone.html"
     page.write_text((odd_report / "report.html").read_text("utf-8") + PROBE, "utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = [chromium, *flags, "--window-size=600,900", "--dump-dom", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=90).stdout
+    dom = chromium(tmp_path / "profile", "--window-size=600,900", "--dump-dom", page.as_uri())
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
     assert seen == {"models": ODD_NAMES, "best": 5 * [[2, "700"]], "drawn": 5 * [True], "fetched": 0, "overflow": 0}
