@@ -94,14 +94,20 @@ def _on_earth(lon: np.ndarray, lat: np.ndarray, is_plain: bool) -> Canvas:
     if not is_plain and gaps.max() < 90 and (np.nanmin(lat) > 0 or np.nanmax(lat) < 0):
         # Seen from above the pole, with Greenwich below the North Pole and above the South Pole.
         is_north, radius, angle = np.nanmin(lat) > 0, 90 - np.abs(lat), np.deg2rad(lon)
-        canvas = _canvas(radius * np.sin(angle), radius * np.cos(angle) * (-1 if is_north else 1))
+        spots = radius * (np.sin(angle) + 1j * np.cos(angle) * (-1 if is_north else 1))
+        if spots.ndim == 2 and (along_rows := np.nansum(np.diff(spots))):
+            # Turned by the least angle that makes the rows level.
+            spots *= np.exp(-0.5j * np.angle(along_rows**2))
+        canvas = _canvas(spots.real, spots.imag)
         return replace(canvas, note=f"seen from above the {'North' if is_north else 'South'} Pole")
     # A region that crosses the end of its longitudes is cut at its widest gap instead.
     if gaps.max() > 1.5 * (360 - (np.nanmax(lon) - np.nanmin(lon))) + 10:
         west = (around[(gaps.argmax() + 1) % len(around)] + 180) % 360 - 180
         lon = west + (lon - west + 1e-6) % 360 - 1e-6
     middle = np.deg2rad((np.nanmin(lat) + np.nanmax(lat)) / 2)
-    return replace(_canvas(lon, lat), titles=_DEGREES, aspect=1 / max(np.cos(middle), 0.4), note="north is up")
+    span = f"{np.nanmin(lat):.4g} to {np.nanmax(lat):.4g}°N and {np.nanmin(lon):.4g} to {np.nanmax(lon):.4g}°E"
+    note = f"north is up, and the cells lie from {span}"
+    return replace(_canvas(lon, lat), titles=_DEGREES, aspect=1 / max(np.cos(middle), 0.4), note=note)
 
 
 def _canvas(x: np.ndarray, y: np.ndarray, fill: bool = False) -> Canvas:

@@ -84,14 +84,9 @@ def _dimension(axis: str, own: Labels, key: str, labels: dict[str, Labels]) -> s
 
 
 def _places(result: Result, labels: Mapping[str, Labels]) -> dict[str, Any]:
-    """The coordinates that fit the result's axes: its own, or else those that its preset was given."""
-    given = {
-        name: {"dims": ["point" if "point" in labels else dim], "data": result.preset[name], "attrs": {"units": unit}}
-        for name, dim, unit in (("lat", "y", "degrees_north"), ("lon", "x", "degrees_east"))
-        if result.preset.get(name) is not None
-    }
+    """The result's coordinates, where they fit its axes."""
     places = {}
-    for name, one in (given | dict(result.coords)).items():
+    for name, one in result.coords.items():
         values = np.asarray(one["data"])
         if values.shape == tuple(len(labels.get(dim, ())) for dim in one["dims"]):
             # The attribute tells positions from the numbers of rows and columns.

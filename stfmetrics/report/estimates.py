@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +19,10 @@ from stfmetrics.report.labels import label_text
 from stfmetrics.results.result import CURVE_AXES
 
 Place = dict[str, Label]
+_HEADLINES = [
+    re.compile(names, re.IGNORECASE)
+    for names in ("(z|geopotential)_?500", "(t|temperature)_?850", "t2m|2t|2m_temperature", "u10|10u|10m_u_.*")
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,11 @@ class Estimate:
                 f"{key!r} has the axes {first.dims} in one result and {others.pop()} in another. "
                 "Build the metrics with the same options."
             )
+        stated = [part["unit"] for part in parts if (part["unit"] != "").any()] or [parts[0]["unit"]]
+        if len(units := {tuple(one.values.ravel().tolist()) for one in stated}) > 1:
+            shown = " and ".join(", ".join(dict.fromkeys(one)) for one in sorted(units))
+            raise ValueError(f"The results have {key!r} in different `units`: {shown}. Convert one's data.")
+        parts[0] = parts[0].assign_coords(unit=stated[0].variable)
         for dim in first.dims:
             if not all(part.indexes[dim].equals(first.indexes[dim]) for part in parts):
                 labels = list(dict.fromkeys(label for part in parts for label in part[dim].values.tolist()))
@@ -106,14 +116,23 @@ class Estimate:
         }
         return replace(self, data=self.data.isel(index)) if index else self
 
+    def has(self, axis: str, given: Any) -> bool:
+        return all(_find(self.axes[axis], one) is not None for one in options.one_or_many(given, axis, _unchecked)[0])
+
     def _position(self, axis: str, labels: Labels, wanted: Any) -> int:
-        # A label may be given as it is printed.
-        for known, one in ((labels, wanted), (tuple(map(label_text, labels)), label_text(wanted))):
-            if one in known:
-                return known.index(one)
-        shown = reprlib.Repr()
-        shown.maxlist = 20
-        raise ValueError(f"{self.key!r} has no {axis} {wanted!r}. Choose from {shown.repr(list(labels))}.")
+        if (position := _find(labels, wanted)) is None:
+            shown = reprlib.Repr()
+            shown.maxlist = 20
+            raise ValueError(f"{self.key!r} has no {axis} {wanted!r}. Choose from {shown.repr(list(labels))}.")
+        return position
+
+
+def _find(labels: Labels, wanted: Any) -> int | None:
+    # A label may be given as it is printed.
+    for known, one in ((labels, wanted), (tuple(map(label_text, labels)), label_text(wanted))):
+        if one in known:
+            return known.index(one)
+    return None
 
 
 def _unchecked(label: Any, axis: str) -> Any:
@@ -151,11 +170,24 @@ def spread(count: int, most: int) -> list[int]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
+def every_few(count: int, most: int) -> list[int]:
+    """The first position and every n-th, which for leads such as 6, 12, 18 keeps round numbers."""
+    step = 1 if count <= most else math.ceil(count / (most - 1))
+    return sorted({0, *range(step - 1, count, step)})[:count]
+
+
+def telling(axis: str, labels: Labels, most: int) -> list[int]:
+    """The positions of at most so many labels: the channels that weather papers print, and then an even choice."""
+    known = [n for name in _HEADLINES for n, x in enumerate(labels) if axis == "channel" and name.fullmatch(str(x))]
+    others = [position for position in range(len(labels)) if position not in known]
+    return sorted([*known, *(others[n] for n in spread(len(others), max(most - len(known), 0)))][:most])
+
+
 def thinned(axes: Mapping[str, Labels], most: int) -> dict[str, Labels]:
     """Fewer labels, for at most so many places. Outer axes, such as the region, give way first."""
     kept = {}
     for axis, labels in reversed(list(axes.items())):
-        kept[axis] = tuple(labels[position] for position in spread(len(labels), max(most, 1)))
+        kept[axis] = tuple(labels[position] for position in telling(axis, labels, max(most, 1)))
         most //= max(len(kept[axis]), 1)
     return {axis: kept[axis] for axis in axes}
 

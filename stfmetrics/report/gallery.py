@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import xarray as xr
 
 from stfmetrics.report.cartography import canvas_of
-from stfmetrics.report.estimates import cell_axes, fair_share, spread
-from stfmetrics.report.labels import joined, label_text, with_unit
+from stfmetrics.report.estimates import cell_axes, fair_share, spread, telling
+from stfmetrics.report.labels import joined, label_text, lead_text, with_unit
 from stfmetrics.report.lineup import Lineup
 from stfmetrics.report.panels import OUTLIERS, MapPanel, Panel, Plan, Style
 from stfmetrics.report.shading import Shading
@@ -48,6 +48,8 @@ def sections_of(lineup: Lineup, styles: Mapping[str, Style], lead_title: str) ->
     plans: dict[str, list[Plan]] = {kind: [] for kind in _HEADINGS}
     for key in lineup.keys:
         estimate = lineup.estimate(key, overall=True)
+        if estimate.cells:
+            estimate = replace(estimate, key=key.removesuffix("_map"))
         plan = Plan.of(lineup.estimate(key, overall=False) if estimate.is_tabular else estimate, styles, lead_title)
         kind = "map" if estimate.cells else "group" if plan.is_heat_map else plan.axis
         # The table already has the values that lie along no lead.
@@ -70,7 +72,7 @@ def example_section(example: xr.DataArray, lead_unit: str | None) -> Section | N
         return None
     rows: list[list[Panel]] = []
     leads = spread(example.sizes["lead"], _MOST_EXAMPLE_LEADS)
-    for position in spread(example.sizes["channel"], _MOST_EXAMPLE_CHANNELS):
+    for position in telling("channel", tuple(example["channel"].values.tolist()), _MOST_EXAMPLE_CHANNELS):
         fields = example.isel(channel=position, lead=leads).transpose("lead", "model", *cells)
         # The truth sets the scale, so that a forecast that has blown up does not wash out the rest.
         shading = Shading.of(fields.values[:, 0], None, OUTLIERS)
@@ -79,7 +81,7 @@ def example_section(example: xr.DataArray, lead_unit: str | None) -> Section | N
             channel or str(example.name or "value"), str(fields.coords.get("units", xr.DataArray("")).item())
         )
         for lead, values in zip(fields["lead"].values.tolist(), fields.values, strict=True):
-            when = f"{label_text(lead)} {lead_unit}" if lead_unit else f"lead {label_text(lead)}"
+            when = lead_text(label_text(lead), lead_unit)
             names = fields["model"].values.tolist()
             rows.append(
                 [MapPanel(title, when, str(x), own, canvas, shading) for x, own in zip(names, values, strict=True)]

@@ -15,7 +15,7 @@ OVERALL = "overall"
 
 def unit_of(score: Score, fallback: str | None) -> str | tuple[str, ...]:
     """The score's unit, or one for each channel if they differ. It is empty if it is unknown, or if there is none."""
-    given = getattr(score, "data_units", None)
+    given = score.data_units
     each = tuple(_derived(score.unit, one or fallback) for one in (given if isinstance(given, tuple) else [given]))
     return each if len(set(each)) > 1 else next(iter(each), "")
 
@@ -55,6 +55,13 @@ def place_text(place: Mapping[str, Label], axes: Mapping[str, Labels]) -> str:
         # The one channel of single-channel data needs no mention.
         if (axis, axes[axis]) != ("channel", (0,))
     )
+
+
+def lead_text(leads: str, unit: str | None) -> str:
+    """One lead or several, as in "1 day", "5 to 20 minutes" or "lead 3"."""
+    if not unit:
+        return f"lead{'s' * (' to ' in leads or ', ' in leads)} {leads}"
+    return f"{leads} {unit.removesuffix('s') if leads == '1' and len(unit) > 3 else unit}"
 
 
 def joined(*parts: str) -> str:

@@ -88,15 +88,18 @@ class Lineup:
             return self.estimate(key, overall=True).pick(labels)
         return self.estimate(key, overall=overall and "lead" not in labels).pick(labels)
 
-    def require_axes(self, names: Sequence[str]) -> None:
-        axes = dict.fromkeys(
-            ["model", "lead", *(a for key in self.keys for a in self.estimate(key, overall=True).axes)]
-        )
-        for name in names:
-            if name not in axes:
-                raise ValueError(
-                    f"There is no axis {name!r} in {', '.join(self.keys)}. Choose from {', '.join(map(repr, axes))}."
-                )
+    def keys_with(self, labels: Mapping[str, Any], *more_axes: str) -> list[str]:
+        """The keys, less those that lack a label which others have, as a score of rain lacks the other channels."""
+        estimates = [self.estimate(key, overall=True) for key in self.keys]
+        axes = dict.fromkeys(["model", "lead", *(axis for estimate in estimates for axis in estimate.axes)])
+        if unknown := [name for name in (*labels, *more_axes) if name not in axes]:
+            raise ValueError(
+                f"There is no axis {unknown[0]!r} in {', '.join(self.keys)}. Choose from {', '.join(map(repr, axes))}."
+            )
+        for axis, given in labels.items():
+            if having := [one for one in estimates if axis in one.axes and one.has(axis, given)]:
+                estimates = [one for one in estimates if axis not in one.axes or one in having]
+        return [estimate.key for estimate in estimates]
 
     def baseline(self, given: str | None) -> str:
         """The model that the others are held against: persistence, climatology or the first, unless one is named."""

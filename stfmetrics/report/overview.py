@@ -19,7 +19,7 @@ def result_text(result: Result) -> str:
 
 def result_html(result: Result) -> str | None:
     """None, so that a notebook shows the text, if there is no table or nothing to make it with."""
-    tabular = [key for key, score in result.scores.items() if not score.is_curve and not is_map(score)]
+    tabular = [key for key, score in result.scores.items() if not score.is_curve and not score.is_map]
     try:
         from stfmetrics.report.styled import score_table
     except ImportError:
@@ -33,10 +33,6 @@ def result_html(result: Result) -> str | None:
     if others := [key for key in result.scores if key not in tabular]:
         notes.append(f"plot() draws {', '.join(others)}")
     return styler.to_html(caption=html.escape(". ".join(notes) + "."))
-
-
-def is_map(score: Score) -> bool:
-    return list(score.axes)[-1:] in (["x"], ["point"])
 
 
 def _heading(result: Result) -> str:

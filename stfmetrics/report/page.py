@@ -15,7 +15,7 @@ import xarray as xr
 from markupsafe import Markup
 
 import stfmetrics
-from stfmetrics.report.estimates import Estimate, spread
+from stfmetrics.report.estimates import Estimate, every_few
 from stfmetrics.report.gallery import example_section, sections_of
 from stfmetrics.report.labels import LEVEL, gain_text, label_text, number_text, unit_text
 from stfmetrics.report.lineup import Lineup
@@ -27,7 +27,9 @@ from stfmetrics.report.tables import rows_of
 from stfmetrics.report.verdicts import verdicts_of
 from stfmetrics.results.result import Result
 
-_MOST_LEADS_OF_A_SCORECARD = 10
+_MOST_LEADS_OF_A_SCORECARD = 12
+# The rows that are not folded away. Narrow scorecards lie side by side.
+_OPEN_ROWS, _OPEN_ROWS_OF_ALL_CARDS = 60, 130
 _SHADES = 17
 _MARKS = ("none", "plain", "up", "down", "close")
 
@@ -63,7 +65,7 @@ def render_page(
         lead_title=lineup.lead_title(lead_unit),
         rows=rows,
         bests=Counter(model for row in rows for model in row.best),
-        sheets=sheets_of(rows, axes),
+        sheets=sheets_of(rows, axes, _OPEN_ROWS),
         directions={key: _direction(estimate) for key, estimate in overall.items()},
         sections=sections,
         settings=_settings(results),
@@ -80,7 +82,7 @@ def _template() -> jinja2.Template:
 def _card(card: Scorecard, axes: Mapping[str, Any], lead_unit: str | None) -> dict[str, Any]:
     leads = len(card.columns) - 1
     # One lead is the same as all of them.
-    columns = [*spread(leads, _MOST_LEADS_OF_A_SCORECARD * (leads > 1)), leads]
+    columns = [*every_few(leads * (leads > 1), _MOST_LEADS_OF_A_SCORECARD), leads]
     shading, kept = card.shading, [row.position for row in card.rows]
     gain, sign, tested = (part[:, :, columns] for part in (card.gain, card.sign, card.tested))
     shade = np.nan_to_num(shading.norm(gain).data, nan=0.5).clip(0, 0.999) * _SHADES
@@ -99,7 +101,7 @@ def _card(card: Scorecard, axes: Mapping[str, Any], lead_unit: str | None) -> di
         "models": card.models,
         "verdicts": verdicts_of(card, lead_unit),
         "count": len(card.rows),
-        "sheets": sheets_of(card.rows, axes),
+        "sheets": sheets_of(card.rows, axes, _OPEN_ROWS_OF_ALL_CARDS // len(card.models)),
         "columns": [card.column_texts[column] for column in columns],
         "leads": leads,
         "cells": cells,

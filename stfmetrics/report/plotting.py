@@ -63,14 +63,13 @@ def plot_scores(
     lead_unit: str | None,
 ) -> Figure:
     lineup = Lineup.unchecked(results, keys, units) if baseline is None else Lineup.compared(results, keys, units)
-    lineup.require_axes([*labels, *filter(None, [along])])
     if baseline is not None and lineup.models == [lineup.baseline(baseline)]:
         raise ValueError(f"There is no other model to hold against {baseline!r}. Leave out `baseline`.")
     styles = model_styles(lineup.models)
     # Lines share a panel where they must, and where no colour is needed to tell models apart.
     lines = 99 if ax is not None and np.size(ax) == 1 else int(len(styles) == 1)
     plans = []
-    for key in lineup.keys:
+    for key in lineup.keys_with(labels, *filter(None, [along])):
         pooled = lineup.estimate(key, overall=True).pick({a: x for a, x in labels.items() if a != "model"})
         overall = along != "lead" if along else not pooled.is_tabular
         estimate = lineup.picked(key, {a: x for a, x in labels.items() if a != "model"}, overall=overall)

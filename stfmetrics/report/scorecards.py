@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from stfmetrics.core.options import Label
 from stfmetrics.report.drawing import literal, name_ticks
-from stfmetrics.report.estimates import Estimate, places, spread
+from stfmetrics.report.estimates import Estimate, every_few, places, spread
 from stfmetrics.report.labels import OVERALL, gain_text, joined, label_text, place_text
 from stfmetrics.report.lineup import Keys, Lineup, Results
 from stfmetrics.report.plotting import some_axes
@@ -80,14 +80,13 @@ def draw_scorecard(
     results: Results, keys: Keys, labels: Mapping[str, Any], *, baseline: str | None, ax: Any, lead_unit: str | None
 ) -> Figure:
     lineup = Lineup.compared(results, keys, None)
-    lineup.require_axes(list(labels))
     baseline = lineup.baseline(baseline)
     if len(lineup.models) < 2:
         raise ValueError('A scorecard needs a model and a baseline, as in {"unet": result, "persistence": other}.')
     within = {axis: given for axis, given in labels.items() if axis != "model"}
     shown = {axis: given for axis, given in labels.items() if axis == "model"}
     scores = []
-    for key in lineup.keys:
+    for key in lineup.keys_with(labels):
         parts = [lineup.picked(key, within, overall=overall) for overall in (False, True)[: 2 - ("lead" in labels)]]
         if parts[0].is_ranked and parts[0].is_tabular:
             scores.append([against(part, baseline).pick(shown) for part in parts])
@@ -137,7 +136,10 @@ def _draw_card(axes: Axes, card: Scorecard, model: int, rows: list[int]) -> Any:
     axes.set(xlim=across[[0, -1]], ylim=down[[-1, 0]])
     if card.columns[-1] == OVERALL:
         axes.axvline(len(card.columns) - 1.5, color="white", linewidth=3)
-    ticks = spread(len(card.columns), _MOST_NUMBERED_COLUMNS)
+    last = len(card.columns) - 1
+    ticks = every_few(last + 1, _MOST_NUMBERED_COLUMNS)
+    if card.columns[-1] == OVERALL and not has_numbers:
+        ticks = [*(tick for tick in ticks if tick < last - 2), last]
     axes.set_xticks(ticks, [literal(card.column_texts[tick]) for tick in ticks])
     axes.grid(False)
     axes.spines[:].set_visible(False)

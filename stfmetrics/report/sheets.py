@@ -35,7 +35,7 @@ class Sheet(Generic[Row]):
     is_open: bool
 
 
-def sheets_of(rows: Sequence[Row], axes: Mapping[str, Mapping[str, Labels]]) -> list[Sheet[Row]]:
+def sheets_of(rows: Sequence[Row], axes: Mapping[str, Mapping[str, Labels]], open_rows: int) -> list[Sheet[Row]]:
     """`axes` has those of each key. If there are too many rows, the keys take turns, and later sheets are left out."""
     by_key = {key: list(own) for key, own in itertools.groupby(rows, lambda row: row.key)}
     if len(rows) <= _ROWS_OF_ONE_SHEET:
@@ -47,7 +47,7 @@ def sheets_of(rows: Sequence[Row], axes: Mapping[str, Mapping[str, Labels]]) -> 
         kept = [own[position] for position in spread(len(own), _MOST_ROWS_OF_A_SHEET)]
         if count + len(kept) > _MOST_ROWS:
             break
-        sheets.append(Sheet(title, kept, is_open=not sheets or count + len(kept) <= _ROWS_OF_ONE_SHEET))
+        sheets.append(Sheet(title, kept, is_open=not sheets or count + len(kept) <= open_rows))
         count += len(kept)
     return sheets
 

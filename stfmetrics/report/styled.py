@@ -52,8 +52,15 @@ class ScoreStyler(Styler):
             return super().to_latex(buf, **defaults | options)
 
     def to_string(self, buf: Any = None, **options: Any) -> Any:
-        with _escaping(str):
-            return super().to_string(buf, **options)
+        """As pandas', but with aligned columns, unless it is given a `delimiter` or writes to a file."""
+        with _escaping(lambda text: " ".join(text.splitlines())):
+            if buf is not None or "delimiter" in options:
+                return super().to_string(buf, **options)
+            rows = [line.split("\0") for line in super().to_string(delimiter="\0", **options).splitlines()]
+        first, *widths = (max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue=""))
+        return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+
+    __str__ = to_string
 
 
 def score_table(
@@ -70,8 +77,7 @@ def score_table(
 ) -> ScoreStyler:
     decimals = None if decimals is None else options.count(decimals, "decimals", least=0)
     lineup = Lineup.compared(results, keys, units)
-    lineup.require_axes(list(labels))
-    estimates = [lineup.picked(key, labels, overall=True) for key in lineup.keys]
+    estimates = [lineup.picked(key, labels, overall=True) for key in lineup.keys_with(labels)]
     # A curve gets rows when it is asked for by name.
     estimates = [one for one in estimates if one.is_tabular or (keys is not None and not one.cells)]
     if not estimates:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stfmetrics.report.labels import OVERALL
+from stfmetrics.report.labels import OVERALL, lead_text
 from stfmetrics.report.scorecards import Scorecard
 
 _MOST_SPANS = 4
@@ -56,5 +56,4 @@ def _spans(leads: list[str], chosen: np.ndarray, unit: str | None) -> str:
     ]
     if len(runs) > _MOST_SPANS:
         return f"{chosen.sum()} of the {len(leads)} leads"
-    spans = ", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
-    return f"{spans} {unit}" if unit else f"lead{'s' * int(chosen.sum() > 1)} {spans}"
+    return lead_text(", ".join(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs), unit)
