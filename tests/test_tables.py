@@ -83,7 +83,8 @@ def test_names_stay_text_in_html_and_latex():
     assert [html.unescape(name) for name in re.findall(r'class="col_heading.*?>(.*?)</th>', page)][:6] == names
     assert r"\textless{}script\textgreater{}" in latex and r"& \$\textbackslash{}oops\$ \& co & \_hidden &" in latex
     assert r"{[}a{]} 5\% \#1 \{x\} \textasciitilde{}\textasciicircum{}\textbar{}" in latex
-    assert all(name in styler.to_string() for name in names)
+    lines = styler.to_string().splitlines()
+    assert all(name in lines[0] for name in names) and len(set(map(len, lines))) == 1
 
 
 def test_a_result_shows_itself_briefly(results):

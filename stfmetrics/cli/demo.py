@@ -31,12 +31,14 @@ def write_demo_files(out: Path) -> list[str]:
     times, leads = np.datetime64("2024-06-01T12:00") + np.arange(_TIMES) * _STEP, np.arange(1, _LEADS + 1)
     starts = range(_TIMES - _LEADS)
     grid = {axis: (axis, np.arange(_SIZE, dtype=float), {"units": "km"}) for axis in "yx"}
-    truth = [_rain(time, time * _WIND) for time in range(_TIMES)]
+    rows, columns = np.ogrid[:_SIZE, :_SIZE]
+    is_seen = np.hypot(rows - _SIZE / 2, columns - _SIZE / 2) < 0.56 * _SIZE
+    truth = [np.where(is_seen, _rain(time, time * _WIND), np.float32("nan")) for time in range(_TIMES)]
     arrays = {"radar": xr.DataArray(truth, {"time": times, **grid}, ("time", "y", "x"))}
     axes = {"init_time": times[: len(starts)], "lead_time": leads * _STEP, **grid}
-    # Both carry the showers along with a wind that is a little off. One also smooths them, more at longer leads.
-    for name, blur in (("advection", 0.0), ("smoothed", 0.45)):
-        values = [[_rain(start, (start + 0.7 * lead) * _WIND, blur * lead) for lead in leads] for start in starts]
+    # Both carry the showers along with a wind that is too weak. One also smooths them, more at longer leads.
+    for name, speed, blur in (("advection", 0.55, 0.0), ("smoothed", 0.75, 1.0)):
+        values = [[_rain(start, (start + speed * lead) * _WIND, blur * lead) for lead in leads] for start in starts]
         arrays[name] = xr.DataArray(values, axes, tuple(axes))
     paths = {name: out / "data" / f"{name}.nc" for name in arrays}
     for name, array in arrays.items():

@@ -92,8 +92,8 @@ def _on_earth(lon: np.ndarray, lat: np.ndarray, is_plain: bool) -> Canvas:
     around = np.unique(lon[np.isfinite(lon)] % 360)
     gaps = np.diff(around, append=around[0] + 360)
     if not is_plain and gaps.max() < 90 and (np.nanmin(lat) > 0 or np.nanmax(lat) < 0):
-        # Seen from above the pole, with Greenwich below the North Pole and above the South Pole.
-        is_north, radius, angle = np.nanmin(lat) > 0, 90 - np.abs(lat), np.deg2rad(lon)
+        # Polar stereographic, with Greenwich below the North Pole and above the South Pole.
+        is_north, radius, angle = np.nanmin(lat) > 0, np.tan(np.deg2rad(90 - np.abs(lat)) / 2), np.deg2rad(lon)
         spots = radius * (np.sin(angle) + 1j * np.cos(angle) * (-1 if is_north else 1))
         if spots.ndim == 2 and (along_rows := np.nansum(np.diff(spots))):
             # Turned by the least angle that makes the rows level.

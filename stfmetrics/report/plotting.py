@@ -133,5 +133,14 @@ def _draw_all(panels: Sequence[Panel], every_axes: Sequence[Axes]) -> None:
             sharing.append(axes)
             if getattr(following, "shading", None) is not panel.shading:
                 parents = sharing if len(sharing) > 1 else axes
-                axes.figure.colorbar(drawn, ax=parents, extend=panel.shading.extend, label=literal(panel.title))
+                look = {"extend": panel.shading.extend, "label": literal(panel.title), "shrink": _height(panel, axes)}
+                axes.figure.colorbar(drawn, ax=parents, **look)  # type: ignore[arg-type]
                 sharing = []
+
+
+def _height(panel: Panel, axes: Axes) -> float:
+    """The share of its axes' height that a panel fills. A wide map fills little, unless the layout sees to it."""
+    if not isinstance(panel, MapPanel) or isinstance(axes.figure, NotebookFigure):
+        return 1
+    box = axes.get_position(original=True).transformed(axes.figure.transSubfigure)
+    return float(np.clip(0.9 * panel.canvas.shape * box.width / box.height, 0.3, 1))

@@ -52,7 +52,7 @@ class Shading:
     def colours(self) -> Colormap:
         if self.name == "gain":
             # Without its darkest ends, so that black numbers stay readable.
-            return matplotlib.colors.ListedColormap(matplotlib.colormaps["RdBu"](np.linspace(0.17, 0.83, 17)))
+            return matplotlib.colors.ListedColormap(matplotlib.colormaps["RdBu"](np.linspace(0.2, 0.8, 17)))
         return matplotlib.colormaps[self.name].with_extremes(bad=NO_VALUE)
 
     @property
