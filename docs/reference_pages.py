@@ -18,10 +18,8 @@ OF_EVERY_SCORE = (
     "[The table of scores](../scores.md) explains the letters in its formula."
 )
 #: Of the classes that users build on, the methods that are theirs to call or write.
-MEMBERS = {
-    "BaseDailyMetric": "update forward compute overall result plot loss reset merge_state score details review".split(),
-    "Suite": "update forward compute overall result plot reset merge_state add_metrics members".split(),
-}
+METHODS = ["update", "forward", "compute", "overall", "result", "plot", "loss", "reset", "merge_state"]
+MEMBERS = {"BaseDailyMetric": [*METHODS, "score", "details", "review"], "Suite": [*METHODS, "add_metrics", "members"]}
 
 
 class FencedExamples(griffe.Extension):

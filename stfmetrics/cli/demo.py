@@ -44,6 +44,6 @@ def write_demo_files(out: Path) -> list[str]:
     for name, array in arrays.items():
         with atomic_path(paths[name]) as draft:
             array.assign_attrs(units="mm/h").to_dataset(name="rain_rate").to_netcdf(draft, engine="netcdf4")
-    options = f"--preset nowcast --baseline persistence --bootstrap 200 --block {_LEADS}".split()
+    options = f"--preset nowcast --baseline persistence --bootstrap 200 --block {_LEADS} --maps".split()
     files = [paths["advection"], paths["smoothed"], "--truth", paths["radar"], "--out", out]
     return ["score", *map(str, files), *options]
