@@ -134,6 +134,8 @@ class Measurer:
     def rows(self, batch: Batch, history: History, compiled: Callable[[list[Tensor]], Rows] | None = None) -> Rows:
         """Measure every frame, in (sample, lead, channel) order."""
         frames, most = math.prod(batch.shape[:3]), self.tile_frames(batch, compiled=compiled is not None)
+        # The samples of a map are summed into one, so they come a tile at a time.
+        most = frames if self.form.per_cell else most
         if (compiled or frames > most) and not self._ordered and self.unit == 1:
             batch = batch.as_single_frames()
         if batch.shape[1:3] == (1, 1) and frames > most >= self._threads:

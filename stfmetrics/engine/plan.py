@@ -123,8 +123,8 @@ class Plan:
     def _add(self, batch: Batch, rows: Rows, ledger: Ledger) -> None:
         extras = self._extras(batch)
         if self._setup.per_cell:
-            # Each tile's samples are summed already, and all were alike.
-            extras = {name: values[: len(rows[0]) // self.measurer.unit] for name, values in extras.items()}
+            # The samples are summed already, and all were alike.
+            extras = {name: values[:1] for name, values in extras.items()}
         self.adder.add(rows, batch.shape[1:3], extras, ledger.of_channels(batch))
 
     def _add_compiled(self, batch: Batch, ledger: Ledger) -> None:
