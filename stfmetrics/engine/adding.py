@@ -56,7 +56,7 @@ class Ledger:
             for places in _by_steps(accounts):
                 widths = [accounts[place].shape[-1] for place in places]
                 *outer, regions, _ = accounts[places[0]].shape
-                # Each map is contiguous, as `pack_maps` gives it.
+                # Each map is contiguous.
                 inner = (sum(widths), regions) if accounts[0].schema.grid else (regions, sum(widths))
                 zeros = torch.zeros(*outer, *inner, dtype=torch.float64, device=device)
                 tensors.append(zeros.mT if accounts[0].schema.grid else zeros)

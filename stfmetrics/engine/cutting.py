@@ -104,20 +104,3 @@ def _map_blocks(batch: Batch, setup: Setup) -> Iterator[Batch]:
         block.all_leads, block.all_channels = batch.all_leads or leads, whole
         block.first_channel += channel
         yield block
-
-
-def alike_samples(batch: Batch, most: int) -> Iterator[slice]:
-    """Runs of at most `most` samples that are weighed and placed alike, and so may be summed before they are added."""
-    samples = batch.shape.samples
-    varying = [values.reshape(samples, -1) for values in batch.extras.values() if values.stride(0)]
-    if not varying:
-        starts = [0]
-    elif batch.on_cpu:
-        differs = torch.cat([values[1:] != values[:-1] for values in varying], 1).any(1)
-        starts = [0, *(differs.nonzero().flatten() + 1).tolist()]
-    else:
-        # To look would be to wait.
-        starts = list(range(samples))
-    for first, end in itertools.pairwise([*starts, samples]):
-        step = math.ceil((end - first) / math.ceil((end - first) / most))
-        yield from (slice(start, min(start + step, end)) for start in range(first, end, step))

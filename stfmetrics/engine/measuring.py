@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.engine.batch import Batch, has_values
-from stfmetrics.engine.packing import Schema, over_samples, pack, pack_maps
+from stfmetrics.engine.packing import Schema, over_samples, pack
 from stfmetrics.engine.setup import Setup
 from stfmetrics.engine.trace import Trace, record
 from stfmetrics.measure.arrays import numbers_on
@@ -19,7 +19,10 @@ from stfmetrics.measure.frames import Frames, History
 from stfmetrics.measure.statistic import Measured, Peak, Statistic
 
 Rows = Sequence[Tensor]
-"""For N frames, the packed sums (N, region, K) of all the statistics and, if there are any, their peaks (N, P)."""
+"""For N frames, the packed sums (N, region, K) of all the statistics and, if there are any, their peaks (N, P).
+
+The sums of maps come one by one, and are summed over the samples.
+"""
 
 # An update may use this much memory beyond its inputs or, on an accelerator, as much as they take.
 _CPU_MEMORY, _ACCELERATOR_MEMORY = 64 * 10**6, 10**9
@@ -28,8 +31,8 @@ _MAP_BYTES, _EAGER_BYTES, _COMPILED_BYTES = 1_600_000, 12_000_000, 2_000_000
 _LONG_ROW = 256
 # Compiled code may count a tile's values in 32 bits.
 _MOST_VALUES = 2**30
-# A map adds up this many samples in the dtype of the data.
-_MOST_MAP_SAMPLES = 64
+# A map adds up this many samples in the dtype of the data. A CPU reads only a few large ones well side by side.
+_MOST_MAP_SAMPLES, _MOST_LARGE_MAP_SAMPLES, _LARGE_MAP_BYTES = 64, 6, 100_000
 # The eager seconds that an operation takes: to start, and for each byte.
 _CPU_COST, _ACCELERATOR_COST = (2.5e-6, 1.5e-11), (8e-6, 1e-12)
 
@@ -109,7 +112,9 @@ class Measurer:
         # The rest is for the sums, and for what the trace cannot see.
         most = 0.7 * self.memory(None if compiled else batch) // (held + self._map_bytes)
         most = min(most, _MOST_VALUES // (self.unit * max(math.prod(batch.shape[3:]), *self.spacings)))
-        most = min(most, _MOST_MAP_SAMPLES) if self.form.per_cell else most
+        if self.form.per_cell:
+            is_large = self.on_cpu and self._map_bytes > _LARGE_MAP_BYTES
+            return self.unit * int(max(min(most, _MOST_LARGE_MAP_SAMPLES if is_large else _MOST_MAP_SAMPLES), 1))
         # What reads whole images, such as a network, is quickest on many at once.
         if self.on_cpu and held and not self._whole_images:
             maps = self._map_bytes * min(batch.shape.members, 2)
@@ -134,8 +139,6 @@ class Measurer:
     def rows(self, batch: Batch, history: History, compiled: Callable[[list[Tensor]], Rows] | None = None) -> Rows:
         """Measure every frame, in (sample, lead, channel) order."""
         frames, most = math.prod(batch.shape[:3]), self.tile_frames(batch, compiled=compiled is not None)
-        # The samples of a map are summed into one, so they come a tile at a time.
-        most = frames if self.form.per_cell else most
         if (compiled or frames > most) and not self._ordered and self.unit == 1:
             batch = batch.as_single_frames()
         if batch.shape[1:3] == (1, 1) and frames > most >= self._threads:
@@ -143,15 +146,19 @@ class Measurer:
         parts = []
         if compiled:
             as_given = self.form.period or batch.shape[1:3] == (1, 1)
-            for tile in self._tiles(batch, most):
+            for tile in self.tiles(batch, most):
                 parts.append(compiled(tile if as_given else [x.flatten(0, 2)[:, None, None] for x in tile]))
         else:
-            for tile in self._tiles(batch, most):
+            for tile in self.tiles(batch, most):
                 history.advance(tile[1].shape[1])
-                parts.append(self._measure(tile, self._finite_form if self._is_finite(tile) else self.form, history))
+                parts.append(self.measure(tile, history))
         return parts[0] if len(parts) == 1 else [torch.cat(same) for same in zip(*parts, strict=True)]
 
-    def _tiles(self, batch: Batch, most: int) -> Iterator[list[Tensor]]:
+    def measure(self, tile: Sequence[Tensor], history: History | None = None) -> Rows:
+        """One tile, eagerly."""
+        return self._measure(tile, self._finite_form if self._is_finite(tile) else self.form, history or History())
+
+    def tiles(self, batch: Batch, most: int) -> Iterator[list[Tensor]]:
         if self._copied_bytes or batch.shape[1:3] != (1, 1) or batch.shape.samples <= most:
             return (self.tile(batch, index) for index in slabs(batch.shape[:3], most))
         # One call cuts them all.
@@ -174,9 +181,9 @@ class Measurer:
         self.schemas = self.schemas or list(map(partial(Schema.of, leading=2), measured))
         everything = [values for named in measured for values in named.values()]
         parts = [values for values in everything if not isinstance(values, Peak)]
-        sums = pack_maps(parts) if form.per_cell else pack(parts, 2)
+        sums = parts if form.per_cell else [pack(parts, 2)]
         peaks = [peak.values for peak in everything if isinstance(peak, Peak)]
-        return (sums, torch.stack(peaks, -1).double()) if peaks else (sums,)
+        return (*sums, torch.stack(peaks, -1).double()) if peaks else sums
 
     def _is_finite(self, tile: Sequence[Tensor]) -> bool:
         """Whether the handling of gaps can be skipped. Only a CPU can look without waiting."""

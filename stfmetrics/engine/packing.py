@@ -19,11 +19,6 @@ def pack(sums: Iterable[Tensor], leading: int) -> Tensor:
     return joined([part.flatten(leading) if part.ndim > leading else part[..., None] for part in parts]).double()
 
 
-def pack_maps(sums: Iterable[Tensor]) -> Tensor:
-    """`pack` for (N, cell, ...) sums. In memory the cells come last, so that each map is contiguous."""
-    return torch.cat([part.flatten(2).mT if part.ndim > 2 else part[:, None] for part in sums], 1).double().mT
-
-
 def over_samples(statistic: Statistic, measured: Measured, period: int) -> Measured:
     """The sums and peaks of the frames that are `period` apart, joined."""
     sums = {name: x.unflatten(0, (-1, period)) for name, x in measured.items() if not isinstance(x, Peak)}

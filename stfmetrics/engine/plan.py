@@ -13,11 +13,10 @@ from stfmetrics.engine.batch import Batch, spaced_strides
 from stfmetrics.engine.builder import Compiled, Job
 from stfmetrics.engine.cache import sparing_a_core
 from stfmetrics.engine.compiling import Compilation
-from stfmetrics.engine.cutting import alike_samples
 from stfmetrics.engine.draws import replicate_weights
 from stfmetrics.engine.measuring import Measurer, Rows, slabs
 from stfmetrics.engine.setup import Setup
-from stfmetrics.engine.trace import record
+from stfmetrics.engine.trace import Trace, record
 from stfmetrics.engine.trial import generated_like
 from stfmetrics.measure.frames import History
 from stfmetrics.measure.statistic import COVERAGE, Statistic
@@ -40,7 +39,7 @@ class Plan:
     def __init__(self, setup: Setup, statistics: Sequence[Statistic], batch: Batch, mode: str, period: int) -> None:
         self.name = ", ".join(dict.fromkeys(type(one).__name__ for one in statistics if one != COVERAGE))
         self._setup, self.measurer = setup, Measurer(setup, statistics, batch, period)
-        measurer, costs, example = self.measurer, self.measurer.costs, self.measurer.example_rows[0]
+        measurer, costs, example = self.measurer, self.measurer.costs, self._example
         self.adder = Adder(setup, statistics, measurer.schemas, batch, example)
         self._needs_all_leads = bool(period) or any(one.span > 1 or one.series for one in statistics)
         copies = 4 + (setup.bootstrap if "slot" in batch.extras else 0)
@@ -60,11 +59,16 @@ class Plan:
         self.constants: list[list[Tensor]] = []
         self._most = 0
 
+    @property
+    def _example(self) -> Tensor:
+        """Packed sums of the shape that the adder gets."""
+        return self.measurer.example_rows[0]
+
     def additions(self, batch: Batch) -> Iterator[Addition]:
         """For a few samples at a time, what adds them. Whatever can refuse a batch does so before the first."""
         self.compilation.advance(self, batch)
         history = History(batch.shape.leads)
-        for index in self._portions(batch):
+        for index in slabs(batch.shape[:2], self.portion(batch)):
             part = batch.part(index)
             if self.adds_compiled and self.compilation.function:
                 yield partial(self._add_compiled, part)
@@ -73,12 +77,6 @@ class Plan:
 
     def seconds(self, batch: Batch) -> float:
         return self.measurer.seconds(batch)
-
-    def _portions(self, batch: Batch) -> Iterator[tuple[slice, ...]]:
-        if not self._setup.per_cell:
-            return slabs(batch.shape[:2], self.portion(batch))
-        frames = self.measurer.tile_frames(batch, compiled=self.compilation.function is not None)
-        return ((samples,) for samples in alike_samples(batch, frames // self.measurer.unit))
 
     def portion(self, batch: Batch) -> int:
         """How many of all the samples' leads are measured before they are added, so that wide sums fit in memory."""
@@ -121,11 +119,7 @@ class Plan:
         return self._rows(batch, history)
 
     def _add(self, batch: Batch, rows: Rows, ledger: Ledger) -> None:
-        extras = self._extras(batch)
-        if self._setup.per_cell:
-            # The samples are summed already, and all were alike.
-            extras = {name: values[:1] for name, values in extras.items()}
-        self.adder.add(rows, batch.shape[1:3], extras, ledger.of_channels(batch))
+        self.adder.add(rows, batch.shape[1:3], self._extras(batch), ledger.of_channels(batch))
 
     def _add_compiled(self, batch: Batch, ledger: Ledger) -> None:
         try:
@@ -158,33 +152,19 @@ class Plan:
         return [*self.measurer.tile(batch), *self.constants[0], *extras, *ledger.tensors, *self.constants[1]]
 
     def job(self, batch: Batch) -> Job:
-        measurer, sample = self.measurer, batch.first_sample()
+        measurer = self.measurer
         trace, rows = measurer.trace(batch)
         # The compiler tunes its code to the size of its examples, so that must not follow this batch's.
         frames = batch.shape[1:3] if self.adds_compiled or measurer.form.period else (1, 1)
         most = measurer.tile_frames(batch, compiled=True) // math.prod(frames)
         count = min(most, 256 if batch.on_cpu else 16)
 
-        def described(values: Tensor, leading: tuple[int, ...] = (), spacing: int = 0) -> list[object]:
-            shape = (*leading, *values.shape[len(leading) :])
-            strides = torch.empty(shape, device="meta").stride() if leading else values.stride()
-            strides = spaced_strides(shape, spacing) if leading and spacing else strides
-            return [shape, strides, str(values.dtype).removeprefix("torch."), bool(leading) and count > 1]
-
         tile = zip(batch.inputs, measurer.tile(batch, (slice(1),) * 3), measurer.spacings, strict=True)
         inputs = [[described(x, () if name in batch.common else (count, *frames), apart) for name, x, apart in tile]]
         traces = [trace]
-        if self.adds_compiled:
-            extras, ledger = self._extras(sample), Ledger.empty(self.adder.accounts, batch.device)
-
-            def add(*given: Tensor) -> Rows:
-                named = dict(zip(extras, given[len(rows) :], strict=False))
-                self.adder.add(given[: len(rows)], batch.shape[1:3], named, given[len(rows) + len(extras) :])
-                return ()
-
-            of_sample = [x[:1].expand(math.prod(frames), *x.shape[1:]) for x in rows]
-            traces.append(record(add, [*of_sample, *extras.values(), *ledger.tensors])[0])
-            inputs.append([*(described(x, (count,)) for x in extras.values()), *map(described, ledger.tensors)])
+        if stage := self._adding_stage(batch, rows, count):
+            traces.append(stage[0])
+            inputs.append(stage[1])
         if obstacle := traces[0].obstacle or traces[-1].obstacle:
             raise ValueError(f"{obstacle}. Set `compilable = False` on that statistic, so that the others compile")
         self.constants, self._most = [trace.constants for trace in traces], count
@@ -197,20 +177,46 @@ class Plan:
             "threads": torch.get_num_threads(),
         }
 
-    def trials(self, batch: Batch, compiled: Compiled) -> Iterator[tuple[Sequence[Tensor], Sequence[Tensor]]]:
-        measurer, form = self.measurer, self.measurer.form
+    def _adding_stage(self, batch: Batch, rows: Rows, count: int) -> tuple[Trace, list[object]] | None:
+        """The code that takes the rows, and its further inputs."""
+        if not self.adds_compiled:
+            return None
+        extras, ledger = self._extras(batch.first_sample()), Ledger.empty(self.adder.accounts, batch.device)
+
+        def add(*given: Tensor) -> Rows:
+            named = dict(zip(extras, given[len(rows) :], strict=False))
+            self.adder.add(given[: len(rows)], batch.shape[1:3], named, given[len(rows) + len(extras) :])
+            return ()
+
+        of_sample = [x[:1].expand(math.prod(batch.shape[1:3]), *x.shape[1:]) for x in rows]
+        trace, _ = record(add, [*of_sample, *extras.values(), *ledger.tensors])
+        return trace, [*(described(x, (count,)) for x in extras.values()), *map(described, ledger.tensors)]
+
+    def trials(self, batch: Batch, compiled: Compiled) -> Iterator[tuple[Rows, Rows]]:
+        form = self.measurer.form
         frames = batch.shape[1:3] if self.adds_compiled or form.period else (1, 1)
         affordable = _TRIAL_CELLS // math.prod([*frames, *batch.shape[3:]])
         count = min(self._most, 3, max(affordable, 2 if frames == (1, 1) else 1))
         trial = generated_like(batch, (count, *frames), form.landmarks, form.scaling)
         # Code for any count is compiled as if there were several, so one alone is tried too.
-        parts = [trial.first_sample(), trial][:count]
+        return self._tried([trial.first_sample(), trial][:count], compiled)
+
+    def _tried(self, parts: Sequence[Batch], compiled: Compiled) -> Iterator[tuple[Rows, Rows]]:
+        measurer = self.measurer
         if not self.adds_compiled:
             for part in parts:
                 yield compiled(measurer.tile(part) + self.constants[0]), measurer.rows(part, History())
             return
-        ours, right = Ledger.empty(self.adder.accounts, batch.device), Ledger.empty(self.adder.accounts, batch.device)
+        ours, right = (Ledger.empty(self.adder.accounts, parts[0].device) for _ in range(2))
         for part in parts:
             compiled(self._arguments(part, ours))
             self._add(part, measurer.rows(part, History()), right)
             yield ours.tensors, right.tensors
+
+
+def described(values: Tensor, leading: tuple[int, ...] = (), spacing: int = 0) -> object:
+    """An input of a job. With `leading` axes in place of its own, the first of them may have any length."""
+    shape = (*leading, *values.shape[len(leading) :])
+    strides = torch.empty(shape, device="meta").stride() if leading else values.stride()
+    strides = spaced_strides(shape, spacing) if leading and spacing else strides
+    return [shape, strides, str(values.dtype).removeprefix("torch."), bool(leading) and leading[0] > 1]

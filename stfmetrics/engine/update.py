@@ -15,6 +15,7 @@ from stfmetrics.engine.adding import Holder
 from stfmetrics.engine.batch import Batch
 from stfmetrics.engine.compiling import compile_mode
 from stfmetrics.engine.inputs import KEYWORDS, read_batches
+from stfmetrics.engine.mapping import MapPlan
 from stfmetrics.engine.plan import Plan
 from stfmetrics.engine.setup import Setup
 from stfmetrics.measure.statistic import COVERAGE, Statistic
@@ -75,7 +76,8 @@ class StatisticSet:
         together = tuple(one for one in self.keys if one.compilable and one not in (*histograms, *tied))
         usual = frames if self.setup.per_cell else 0
         runs = [(together, usual), (histograms, frames), *((run, usual) for run in (tied, *apart))]
-        return [(Plan(self.setup, run, batch, mode, period), run) for run, period in runs if run]
+        kind = MapPlan if self.setup.per_cell else Plan
+        return [(kind(self.setup, run, batch, mode, period), run) for run, period in runs if run]
 
 
 def add_batch(
