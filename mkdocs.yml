@@ -49,6 +49,8 @@ validation:
 nav:
   - Start here: index.md
   - Tasks:
+      - Inputs and options: options.md
+      - Figures and tables: figures.md
       - Lightning: lightning.md
       - Many GPUs: clusters.md
       - Scoring files: files.md

@@ -13,7 +13,7 @@ import stfmetrics as stf
 from stfmetrics.core.settings import keyword_defaults
 
 OF_EVERY_SCORE = (
-    "It also takes the [options of every metric](../index.md), and has the methods of "
+    "It also takes the [options of every metric](../options.md), and has the methods of "
     "[`BaseDailyMetric`](BaseDailyMetric.md), such as `update` and `compute`. "
     "[The table of scores](../scores.md) explains the letters in its formula."
 )

@@ -8,16 +8,16 @@ import xarray as xr
 from stfmetrics.results.atomic import atomic_path
 from stfmetrics.scoring.run import require_writable
 
-_SIZE, _TIMES, _LEADS, _SHOWERS = 96, 104, 8, 14
+_SIZE, _TIMES, _LEADS, _SHOWERS = 64, 104, 8, 9
 _STEP = np.timedelta64(5, "m")
 # Cells for each step, along rows and columns.
-_WIND = np.array([0.6, 1.5])
+_WIND = np.array([0.5, 1.2])
 
 
 def _rain(moment: float, shift: np.ndarray, blur: float = 0) -> np.ndarray:
     """The showers as they are at one moment, moved by `shift` cells on a grid that wraps around."""
     random = np.random.default_rng(0)
-    centres, radii = random.uniform(0, _SIZE, (_SHOWERS, 2)), random.uniform(3, 7, _SHOWERS)
+    centres, radii = random.uniform(0, _SIZE, (_SHOWERS, 2)), random.uniform(2.5, 5.5, _SHOWERS)
     peaks = random.uniform(4, 20, _SHOWERS) * np.sin(moment / 14 + random.uniform(0, np.pi, _SHOWERS)) ** 2
     offsets = (np.arange(_SIZE) - (centres + shift)[..., None] + _SIZE / 2) % _SIZE - _SIZE / 2
     widths = np.hypot(radii, blur)
@@ -37,7 +37,7 @@ def write_demo_files(out: Path) -> list[str]:
     arrays = {"radar": xr.DataArray(truth, {"time": times, **grid}, ("time", "y", "x"))}
     axes = {"init_time": times[: len(starts)], "lead_time": leads * _STEP, **grid}
     # Both carry the showers along with a wind that is too weak. One also smooths them, more at longer leads.
-    for name, speed, blur in (("advection", 0.55, 0.0), ("smoothed", 0.75, 1.0)):
+    for name, speed, blur in (("advection", 0.55, 0.0), ("smoothed", 0.75, 0.8)):
         values = [[_rain(start, (start + speed * lead) * _WIND, blur * lead) for lead in leads] for start in starts]
         arrays[name] = xr.DataArray(values, axes, tuple(axes))
     paths = {name: out / "data" / f"{name}.nc" for name in arrays}

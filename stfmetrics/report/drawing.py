@@ -159,6 +159,8 @@ def _scale_axes(axes: Axes, panel: LinePanel, x: np.ndarray) -> None:
         axes.xaxis.set_inverted(panel.axis == "wavelength")
         if is_plain and any((series.values[0, 1:] > 0).any() for series in panel.series):
             axes.set_yscale("log", nonpositive="mask")
+            if (ends := axes.get_ylim())[1] < 100 * ends[0]:
+                axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
             axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     elif panel.axis == "probability" and is_plain:

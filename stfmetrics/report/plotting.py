@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from stfmetrics.report.drawing import LOOK, draw, line_look, literal
@@ -40,7 +41,8 @@ def some_axes(given: Any, count: int, columns: int, size: tuple[float, float], f
     if given is None:
         rows = math.ceil(count / columns)
         with matplotlib.rc_context(LOOK):
-            figure = NotebookFigure((columns * size[0], rows * size[1]), layout="compressed")
+            layout = ConstrainedLayoutEngine(compress=True, w_pad=0.08, h_pad=0.06)
+            figure = NotebookFigure((columns * size[0], rows * size[1]), layout=layout)
             yield [figure.add_subplot(rows, columns, 1 + position) for position in range(count)]
         return
     found = list(np.ravel(np.array(given, dtype=object)))
@@ -74,7 +76,7 @@ def plot_scores(
         overall = along != "lead" if along else not pooled.is_tabular
         estimate = lineup.picked(key, {a: x for a, x in labels.items() if a != "model"}, overall=overall)
         if baseline is not None:
-            estimate = replace(against(estimate, baseline), key=f"{key} less {baseline}'s")
+            estimate = replace(against(estimate, baseline), key=f"{key} minus that of {baseline}")
         estimate = estimate.pick({a: x for a, x in labels.items() if a == "model"})
         plans.append(Plan.of(estimate, styles, lineup.lead_title(lead_unit), along, lines))
     counts = [plan.count for plan in plans]

@@ -103,17 +103,17 @@ def draw_scorecard(
     names = [row.place if has_one_key else joined(row.key, row.place) for row in rows]
     count, columns = len(card.models), len(card.columns)
     width = columns * (0.5 if columns <= _MOST_NUMBERED_COLUMNS else 0.16) + (1.3 + 0.07 * max(map(len, names))) / count
-    size = (max(width, 2.5 + 1.5 / count), max(1.2 + 0.2 * len(rows), 2.2))
+    size = (max(width, 3.2 + 1.5 / count), max(1.3 + 0.2 * len(rows), 2.2))
     with some_axes(ax, count, count, size, f"pick one, as with model={card.models[0]!r}") as every_axes:
         for position, (model, axes) in enumerate(zip(card.models, every_axes, strict=True)):
             image = _draw_card(axes, card, position, [row.position for row in rows])
             name_ticks(axes.yaxis, names, len(names))
             axes.tick_params(length=0, labelleft=position == 0 or ax is not None)
             title = f"{model} against {baseline}" + f": {rows[0].key}" * has_one_key
-            axes.set(title=literal(title), xlabel=literal(lineup.lead_title(lead_unit)))
-        key = "gain (%)" + "\n▲ better, ▼ worse, at 95%" * bool(card.tested.any())
+            marks = "\n▲ better, ▼ worse, by the paired 95% interval" * bool(card.tested.any())
+            axes.set(title=literal(title), xlabel=literal(lineup.lead_title(lead_unit)) + marks)
         parents = every_axes if count > 1 else every_axes[0]
-        axes.figure.colorbar(image, ax=parents, extend="both", label=key, shrink=min(1, 3 / size[1]), anchor=(0, 1))
+        axes.figure.colorbar(image, ax=parents, extend="both", label="gain (%)", shrink=min(1, 3 / size[1]), anchor=(0, 1))
     return axes.get_figure(root=True)  # type: ignore[return-value]
 
 
