@@ -16,7 +16,7 @@ HEAD = """\
 p is the forecast and t the truth. Of an event, h counts the hits, m the misses, f the false alarms, r the correct
 negatives and n all four. An ensemble has M members x_i. The unit "data" is that of the inputs.
 The source is the paper or the code whose definition a score follows, and "standard" marks a common formula.
-`help(stf.SSIM)` gives a score's own options, and [Inputs and options](options.md#options-of-every-metric) the common ones.
+`help(stf.SSIM)` gives a score's own options, and [another page](options.md#options-of-every-metric) the common ones.
 
 | Score | Formula | Unit | Range | Source |
 |---|---|---|---|---|

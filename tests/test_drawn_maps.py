@@ -89,6 +89,12 @@ def test_a_signed_score_diverges_around_perfect_on_one_scale():
     assert (low, maps[0].images[0].get_cmap().name) == (-high, "RdBu_r") and 1.9 < high < 2
 
 
+def test_a_skewed_map_gives_small_values_more_colours():
+    (plain,), (skewed,) = (map_of(NOISE[0, 0, 0] ** power).plot().axes[0].images for power in (1, 8))
+    assert plain.norm(plain.norm.vmax / 4) == pytest.approx(0.25)
+    assert skewed.norm(skewed.norm.vmax / 4) == pytest.approx(0.5)
+
+
 def test_a_map_is_over_all_leads_unless_one_is_picked():
     result = scored(stf.MAE(per_cell=True))
     for lead, values in (({}, result.overall), ({"lead": 2}, result.per_lead[1])):

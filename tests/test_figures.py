@@ -143,7 +143,7 @@ def test_a_scorecard_marks_nothing_that_may_be_chance():
 
 
 def test_a_scorecard_needs_like_models_to_rank(results):
-    with pytest.raises(ValueError, match="needs a model and a baseline"):
+    with pytest.raises(ValueError, match="no model to hold against the baseline 'net'"):
         stf.scorecard({"net": results["net"]})
     with pytest.raises(ValueError, match="nothing to rank in truth"):
         stf.scorecard(results, "truth")

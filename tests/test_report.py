@@ -138,6 +138,18 @@ def test_the_page_says_at_which_leads_a_model_is_ahead(tmp_path):
         write_report(results, tmp_path, baseline="ifs")
 
 
+def test_a_model_that_diverges_at_one_lead_is_said_to_have_no_value(tmp_path):
+    with pytest.warns(UserWarning, match="NaN"):
+        diverged = scored(stf.MAE(), np.array([0.01, 0.01, np.nan]).reshape(3, 1, 1, 1))
+    words = words_of(page_of({"net": diverged, "persistence": scored(stf.MAE())}, tmp_path))
+    assert "better on 0 of 1 score and worse on 0. No valueMAE Ahead atleads 1 to 2" in words
+
+
+def test_a_key_that_netcdf_refuses_is_still_saved(tmp_path):
+    write_report({"a": scored(stf.Suite({"$ <b>": stf.MAE()}))}, tmp_path)
+    assert xr.load_dataset(tmp_path / "scores.nc")["_$ <b>"].attrs["key"] == "$ <b>"
+
+
 def test_empty_rows_and_plots_go(tmp_path):
     def build():
         return stf.Suite({"csi": stf.CSI(thresholds=[0.5, 77]), "never": stf.POD(thresholds=77)})

@@ -72,7 +72,7 @@ def canvas_of(data: xr.Dataset | xr.DataArray, cells: tuple[str, ...]) -> Canvas
     if x is not None and y is not None and not is_plain:
         x_unit, y_unit = (str(data[name].attrs.get("units", "")).replace("degrees", "degrees ") for name in "xy")
         titles = (with_unit("x", x_unit.strip()), with_unit("y", y_unit.strip()))
-        return replace(_canvas(x, y), titles=titles, note="y increases upward")
+        return replace(_canvas(x, y), titles=titles, note="the y axis points up")
     if lon is not None and lat is not None:
         return _on_earth(lon, lat, is_plain)
     if len(cells) == 1:

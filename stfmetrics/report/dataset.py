@@ -1,6 +1,7 @@
 """Results as xarray datasets."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -66,6 +67,9 @@ def by_model(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset:
     models = xr.DataArray(list(datasets), dims="model", name="model")
     whole = xr.concat(parts, models, data_vars="all", coords="minimal", compat="override", join="override")
     settings = {model: json.loads(dataset.attrs["settings"]) for model, dataset in datasets.items()}
+    # netCDF takes no control characters in a name, no space at its end and no sign at its start.
+    legal = {name: re.sub(r"^(?=[^\w])|[\0-\x1f\x7f]| $", "_", str(name)) for name in whole.variables}
+    whole = whole.rename({name: new for name, new in legal.items() if new != name})
     return whole.assign_attrs(settings=json.dumps(settings))
 
 

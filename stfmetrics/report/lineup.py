@@ -82,11 +82,20 @@ class Lineup:
             self._estimates[key, overall, baseline] = against(self.estimate(key, overall=overall), baseline)
         return self._estimates[key, overall, baseline]
 
-    def picked(self, key: str, labels: Mapping[str, Any], *, overall: bool) -> Estimate:
-        """A score at some labels. `overall` holds unless they name a lead, or "overall" in its place."""
-        if isinstance(labels.get("lead"), str) and labels["lead"] == OVERALL:
-            return self.estimate(key, overall=True).pick(labels)
-        return self.estimate(key, overall=overall and "lead" not in labels).pick(labels)
+    def picked(self, key: str, labels: Mapping[str, Any], *, overall: bool, baseline: str | None = None) -> Estimate:
+        """A score at some labels, or its differences from a baseline. `overall` holds unless they name a lead."""
+        lead = labels.get("lead")
+        overall = overall if lead is None else isinstance(lead, str) and lead == OVERALL
+        whole = self.estimate(key, overall=overall).pick({axis: x for axis, x in labels.items() if axis != "model"})
+        shown = whole.pick({"model": labels["model"]}) if "model" in labels else whole
+        if baseline is None:
+            return shown
+        if not (others := [model for model in shown.models if model != self.baseline(baseline)]):
+            raise ValueError(
+                f"There is no model to hold against the baseline {baseline!r}. "
+                'Pass both, as in {"unet": result, "persistence": other}.'
+            )
+        return against(whole, baseline).pick({"model": others})
 
     def keys_with(self, labels: Mapping[str, Any], *more_axes: str) -> list[str]:
         """The keys, less those that lack a label which others have, as a score of rain lacks the other channels."""

@@ -44,7 +44,9 @@ def _heading(result: Result) -> str:
 
 
 def _values(score: Score) -> str:
-    axes = ", ".join(f"{axis}: {len(labels)}" for axis, labels in score.axes.items() if axis != "lead" and labels != (0,))
+    axes = ", ".join(
+        f"{axis}: {len(labels)}" for axis, labels in score.axes.items() if axis != "lead" and labels != (0,)
+    )
     unit, is_short = unit_of(score, None), score.overall.numel() <= _MOST_VALUES
     numbers = " ".join(map(number_text, score.overall.flatten().tolist())) if is_short else ""
     return " ".join(filter(None, [numbers, unit_text(unit) if isinstance(unit, str) else "", axes and f"({axes})"]))

@@ -20,7 +20,6 @@ from stfmetrics.report.estimates import fair_share
 from stfmetrics.report.labels import joined
 from stfmetrics.report.lineup import Keys, Lineup
 from stfmetrics.report.panels import HeatPanel, LinePanel, MapPanel, Panel, Plan, model_styles
-from stfmetrics.report.ranking import against
 
 _MOST_PANELS = 36
 # In inches.
@@ -65,19 +64,15 @@ def plot_scores(
     lead_unit: str | None,
 ) -> Figure:
     lineup = Lineup.unchecked(results, keys, units) if baseline is None else Lineup.compared(results, keys, units)
-    if baseline is not None and lineup.models == [lineup.baseline(baseline)]:
-        raise ValueError(f"There is no other model to hold against {baseline!r}. Leave out `baseline`.")
     styles = model_styles(lineup.models)
     # Lines share a panel where they must, and where no colour is needed to tell models apart.
     lines = 99 if ax is not None and np.size(ax) == 1 else int(len(styles) == 1)
     plans = []
     for key in lineup.keys_with(labels, *filter(None, [along])):
-        pooled = lineup.estimate(key, overall=True).pick({a: x for a, x in labels.items() if a != "model"})
-        overall = along != "lead" if along else not pooled.is_tabular
-        estimate = lineup.picked(key, {a: x for a, x in labels.items() if a != "model"}, overall=overall)
+        overall = along != "lead" if along else not lineup.picked(key, labels, overall=True).is_tabular
+        estimate = lineup.picked(key, labels, overall=overall, baseline=baseline)
         if baseline is not None:
-            estimate = replace(against(estimate, baseline), key=f"{key} minus that of {baseline}")
-        estimate = estimate.pick({a: x for a, x in labels.items() if a == "model"})
+            estimate = replace(estimate, key=f"{key} minus that of {baseline}")
         plans.append(Plan.of(estimate, styles, lineup.lead_title(lead_unit), along, lines))
     counts = [plan.count for plan in plans]
     if not any(counts):

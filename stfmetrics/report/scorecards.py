@@ -15,7 +15,6 @@ from stfmetrics.report.estimates import Estimate, every_few, places, spread
 from stfmetrics.report.labels import OVERALL, gain_text, joined, label_text, place_text
 from stfmetrics.report.lineup import Keys, Lineup, Results
 from stfmetrics.report.plotting import some_axes
-from stfmetrics.report.ranking import against
 from stfmetrics.report.shading import Shading
 
 _MOST_ROWS = 150
@@ -81,15 +80,11 @@ def draw_scorecard(
 ) -> Figure:
     lineup = Lineup.compared(results, keys, None)
     baseline = lineup.baseline(baseline)
-    if len(lineup.models) < 2:
-        raise ValueError('A scorecard needs a model and a baseline, as in {"unet": result, "persistence": other}.')
-    within = {axis: given for axis, given in labels.items() if axis != "model"}
-    shown = {axis: given for axis, given in labels.items() if axis == "model"}
     scores = []
     for key in lineup.keys_with(labels):
-        parts = [lineup.picked(key, within, overall=overall) for overall in (False, True)[: 2 - ("lead" in labels)]]
-        if parts[0].is_ranked and parts[0].is_tabular:
-            scores.append([against(part, baseline).pick(shown) for part in parts])
+        if (estimate := lineup.picked(key, labels, overall=True)).is_ranked and estimate.is_tabular:
+            parts = [False] if "lead" in labels else [False, True]
+            scores.append([lineup.picked(key, labels, overall=part, baseline=baseline) for part in parts])
     if not scores or not (card := Scorecard.of(baseline, scores)).rows:
         raise ValueError(
             f"There is nothing to rank in {', '.join(lineup.keys)}. "
@@ -113,7 +108,9 @@ def draw_scorecard(
             marks = "\n▲ better, ▼ worse, by the paired 95% interval" * bool(card.tested.any())
             axes.set(title=literal(title), xlabel=literal(lineup.lead_title(lead_unit)) + marks)
         parents = every_axes if count > 1 else every_axes[0]
-        axes.figure.colorbar(image, ax=parents, extend="both", label="gain (%)", shrink=min(1, 3 / size[1]), anchor=(0, 1))
+        axes.figure.colorbar(
+            image, ax=parents, extend="both", label="gain (%)", shrink=min(1, 3 / size[1]), anchor=(0, 1)
+        )
     return axes.get_figure(root=True)  # type: ignore[return-value]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import matplotlib
 import numpy as np
-from matplotlib.colors import Colormap, Normalize
+from matplotlib.colors import Colormap, Normalize, PowerNorm
 
 #: For cells with no value, such as land.
 NO_VALUE = "#c8c8c8"
@@ -18,6 +18,8 @@ class Shading:
     high: float
     #: The ends that some values lie beyond, as matplotlib's colour bar takes it.
     extend: str = "neither"
+    #: Under 1, more of the colours go to the small values.
+    gamma: float = 1
 
     @classmethod
     def of(cls, values: np.ndarray, centre: float | None, outliers: float = 0) -> "Shading":
@@ -26,7 +28,8 @@ class Shading:
         if not finite.size:
             return cls("viridis", 0, 1)
         least, most = float(finite.min()), float(finite.max())
-        low, high = np.percentile(finite[:: 1 + finite.size // 10**5], [outliers, 100 - outliers]).tolist()
+        sample = np.append(finite[:: 1 + finite.size // 10**5], most)
+        low, high = np.percentile(sample, [outliers, 100 - outliers]).tolist()
         if low == high or not outliers:
             low, high = least, most
         # A few cells just under 0 do not make rain a signed quantity.
@@ -38,7 +41,10 @@ class Shading:
         elif 0 <= least < 0.1 * high:
             low = 0
         extend = ("neither", "min", "max", "both")[(least < low) + 2 * (most > high)]
-        return cls("viridis" if centre is None else "RdBu_r", low, high if high > low else low + 1, extend)
+        # Light rain would not show beside the few heavy cells.
+        is_skewed = outliers and centre is None and low == 0 < most and np.median(sample[sample > 0]) < 0.1 * high
+        name, high = "viridis" if centre is None else "RdBu_r", high if high > low else low + 1
+        return cls(name, low, high, extend, 0.5 if is_skewed else 1)
 
     @classmethod
     def of_gains(cls, gains: np.ndarray) -> "Shading":
@@ -57,11 +63,11 @@ class Shading:
 
     @property
     def norm(self) -> Normalize:
-        return Normalize(self.low, self.high)
+        return Normalize(self.low, self.high) if self.gamma == 1 else PowerNorm(self.gamma, self.low, self.high)
 
     def finite(self, values: np.ndarray) -> np.ndarray:
         """Matplotlib would take an infinite value for a missing one."""
         return np.nan_to_num(values, nan=np.nan, posinf=self.high, neginf=self.low)
 
     def stops(self, count: int = 17) -> list[str]:
-        return [matplotlib.colors.to_hex(colour) for colour in self.colours(np.linspace(0, 1, count))]
+        return [matplotlib.colors.to_hex(colour) for colour in self.colours(np.linspace(0, 1, count) ** self.gamma)]

@@ -14,7 +14,6 @@ from pandas.io.formats.style import Styler
 from stfmetrics.core import options
 from stfmetrics.report.labels import gain_text, number_text
 from stfmetrics.report.lineup import Keys, Lineup, Results
-from stfmetrics.report.ranking import against
 from stfmetrics.report.tables import rows_of, without_empty
 
 _LATEX = str.maketrans(
@@ -96,8 +95,8 @@ def score_table(
             bold |= {(row.label, model) for model in row.best}
             if intervals:
                 notes |= {(row.label, model): f" ({row.interval_text(model, decimals)})" for model in row.intervals}
-        if baseline is not None and options.choice(baseline, "baseline", models) and estimate.is_ranked:
-            found = against(estimate, baseline)
+        if baseline is not None and estimate.is_ranked:
+            found = lineup.picked(estimate.key, labels, overall=True, baseline=baseline)
             gains, sure = found.flat("gain"), found.flat("tested") & (found.flat("sign") != 0)
             for (position, model), (place, row) in itertools.product(enumerate(found.models), enumerate(rows)):
                 if row.label in numbers:

@@ -22,6 +22,8 @@ class Verdict:
     #: The keys of those, as in "mae, csi (2 of 3)".
     better_on: str
     worse_on: str
+    #: Those where it or the baseline has no value, as after a NaN forecast.
+    undefined_on: str
     #: The leads at which more scores are better than worse, and the reverse, as in "leads 5 to 20".
     ahead_at: str
     behind_at: str
@@ -40,7 +42,8 @@ def verdicts_of(card: Scorecard, lead_unit: str | None) -> list[Verdict]:
         overall, balance = signs[:, -1], np.nansum(signs[:, :-1], 0)
         wins, losses, draws = (int((overall == sign).sum()) for sign in (1, -1, 0))
         ahead, behind = (_spans(leads, chosen, lead_unit) for chosen in (balance > 0, balance < 0))
-        found.append(Verdict(model, wins, losses, draws, named(overall == 1), named(overall == -1), ahead, behind))
+        better, worse, undefined = map(named, (overall == 1, overall == -1, np.isnan(overall)))
+        found.append(Verdict(model, wins, losses, draws, better, worse, undefined, ahead, behind))
     return found
 
 
