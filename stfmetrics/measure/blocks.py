@@ -49,7 +49,7 @@ class Blocks:
     @property
     def weight(self) -> Tensor:
         """The `total` of ones."""
-        return torch.cat(list(map(self._frames.grid_sum, self._region_weights)), 1).expand(self._frames.count, -1)
+        return self._frames._for_each_frame(torch.cat(list(map(self._frames.grid_sum, self._region_weights)), 1))
 
     @property
     def _region_weights(self) -> list[Tensor]:
