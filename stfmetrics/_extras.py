@@ -6,7 +6,7 @@ from typing import Literal
 
 
 @contextmanager
-def require_extra(extra: Literal["cli", "grib", "lightning"]) -> Iterator[None]:
+def require_extra(extra: Literal["cli", "grib", "lightning", "lpips"]) -> Iterator[None]:
     """Wrap imports, so that a missing package names the extra that brings it."""
     try:
         yield

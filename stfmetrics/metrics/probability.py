@@ -1,6 +1,6 @@
 """Squared errors of an event's probability, which is the share of the members that have it, or the forecast itself."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from stfmetrics.metrics.ensemble import EnsembleMetric, SeveralMembers
 from stfmetrics.metrics.event_options import parse_events
 from stfmetrics.metrics.scale import extremes
 
-DEFAULT_BINS = 10
+_BINS = 10
 # A sum of shares in float32 may pass 0 or 1 by this much.
 _ROUNDING = 1e-6
 
@@ -85,14 +85,12 @@ class ProbabilityMetric(EnsembleMetric):
 
     def __init__(
         self,
-        of_members: type[EventStatistic],
-        of_probabilities: Callable[..., EventStatistic],
-        *checks: Statistic,
+        *,
         thresholds: Any = None,
         inclusive: bool = False,
         below: bool = False,
         probabilities: bool = False,
-        bins: int = DEFAULT_BINS,
+        bins: int = _BINS,
         **options: Any,
     ) -> None:
         self.probabilities, bins = check.flag(probabilities, "probabilities"), check.count(bins, "bins", least=2)
@@ -101,12 +99,14 @@ class ProbabilityMetric(EnsembleMetric):
         if self.probabilities:
             options["layout"] = options.get("layout") or "BTCHW"
             _require_one_probability(len(events["thresholds"]), options)
-            super().__init__(of_probabilities(bins, **events), self._span, **options)
-        elif bins != DEFAULT_BINS:
+        elif bins != _BINS:
             raise ValueError("`bins` goes with `probabilities=True`. An ensemble has one for each count of members.")
-        else:
-            super().__init__(of_members(**events), *checks, **options)
+        super().__init__(*self.statistics_for(events, bins), *([self._span] if self.probabilities else []), **options)
         self.axes = {"threshold": labels, **self.axes}
+
+    def statistics_for(self, events: Mapping[str, Any], bins: int) -> list[Statistic]:
+        """What to measure, given the settings of an `EventStatistic`."""
+        raise NotImplementedError
 
     def review(self, sums: Sums) -> Iterator[str]:
         yield from super().review(sums)
@@ -154,10 +154,14 @@ class BrierScore(ProbabilityMetric):
 
     def __init__(self, *, fair: bool = False, **options: Any) -> None:
         self.fair = check.flag(fair, "fair")
-        checks = [SeveralMembers()] if fair else []
-        super().__init__(ProbabilityErrors, lambda _, **events: StatedErrors(**events), *checks, **options)
-        if self.fair and self.probabilities:
+        super().__init__(**options)
+
+    def statistics_for(self, events: Mapping[str, Any], bins: int) -> list[Statistic]:
+        if not self.probabilities:
+            return [ProbabilityErrors(**events), *([SeveralMembers()] if self.fair else [])]
+        if self.fair:
             raise ValueError("`fair` allows for an ensemble's size, so it does not go with `probabilities=True`.")
+        return [StatedErrors(**events)]
 
     def score(self, sums: Sums) -> Tensor:
         cells = sums.cells if sums.cells.ndim == sums.squared.ndim else sums.cells[..., None]

@@ -9,24 +9,24 @@ from torch import Tensor
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import Axes
 from stfmetrics.measure.arrays import numbers_on
+from stfmetrics.measure.counting import cells_by_bin
 from stfmetrics.measure.events import EventStatistic
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.maps import as_index
-from stfmetrics.measure.statistic import Measured, Sums, ratio, stacked
+from stfmetrics.measure.statistic import Measured, Statistic, Sums, ratio
 from stfmetrics.metrics.probability import ProbabilityMetric, members_in_event, outcomes
 
 # It lifts a value that stands for a bin's lower edge, such as 0.7 in float32, into that bin.
 _LIFT = 1 + 2 * torch.finfo(torch.float32).eps
-_COUNTS = ("without_event", "with_event")
 _COST_LOSS = tuple(step / 20 for step in range(1, 20))
 
 
-def _counts(frames: Frames, choice: Tensor, choices: int, observed: Tensor) -> list[Tensor]:
-    return list(frames.binned(as_index(choice + choices * observed), 2 * choices).split(choices, -1))
+def _counts(frames: Frames, choice: Tensor, choices: int, observed: Tensor) -> Tensor:
+    return cells_by_bin(frames, choice + choices * observed, 2 * choices)
 
 
-def _by_threshold(names: tuple[str, ...], rows: list[list[Tensor]]) -> Measured:
-    return {name: values.mT for name, values in stacked(names, rows).items()}
+def _by_outcome(counts: list[Tensor]) -> Measured:
+    return dict(zip(("without_event", "with_event"), torch.stack(counts, -2).chunk(2, -1), strict=True))
 
 
 class Votes(EventStatistic, name="votes"):
@@ -35,32 +35,36 @@ class Votes(EventStatistic, name="votes"):
     uses_members = True
 
     def measure(self, frames: Frames) -> Measured:
-        rows = [
-            _counts(known, members_in_event(known, event), frames.member_count + 1, observed)
-            for known, event, observed in outcomes(frames, self)
-        ]
-        return _by_threshold(_COUNTS, rows)
+        choices, events = frames.member_count + 1, outcomes(frames, self)
+        return _by_outcome([_counts(known, members_in_event(known, one), choices, seen) for known, one, seen in events])
 
 
 class StatedBins(EventStatistic, name="stated_bins"):
-    """The same counts for each bin of a forecast that is a probability, and the sum of that forecast."""
+    """The same counts for each bin of a forecast that is a probability."""
 
     bins: int
 
     def measure(self, frames: Frames) -> Measured:
-        rows = []
-        for known, _, observed in outcomes(frames, self):
-            choice = (known.preds * (self.bins * _LIFT)).clamp(0, self.bins - 1).floor()
-            forecast = known.binned(as_index(choice), self.bins, known.preds)
-            rows.append([*_counts(known, choice, self.bins, observed), forecast])
-        return _by_threshold((*_COUNTS, "forecast"), rows)
+        events = outcomes(frames, self)
+        return _by_outcome([_counts(known, self.bin_of(known), self.bins, seen) for known, _, seen in events])
+
+    def bin_of(self, frames: Frames) -> Tensor:
+        return (frames.preds * (self.bins * _LIFT)).clamp(0, self.bins - 1).floor()
+
+
+class BinTotals(StatedBins, name="bin_totals"):
+    """The sum of the forecast in each bin."""
+
+    def measure(self, frames: Frames) -> Measured:
+        known = frames.where_known(*self.thresholds)
+        return {"forecast": known.binned(as_index(self.bin_of(known)), self.bins, known.preds)[..., None, :]}
 
 
 class CountsMetric(ProbabilityMetric):
     """The base of scores on `with_event` and `without_event`, whose last axis runs over the probabilities."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(Votes, lambda bins, **events: StatedBins(**events, bins=bins), **options)
+    def statistics_for(self, events: Mapping[str, Any], bins: int) -> list[Statistic]:
+        return [StatedBins(**events, bins=bins) if self.probabilities else Votes(**events)]
 
 
 class Reliability(CountsMetric):
@@ -78,6 +82,10 @@ class Reliability(CountsMetric):
 
     axes = {"probability": ()}
 
+    def statistics_for(self, events: Mapping[str, Any], bins: int) -> list[Statistic]:
+        self._totals = BinTotals(**events, bins=bins)
+        return [*super().statistics_for(events, bins), *([self._totals] if self.probabilities else [])]
+
     def own_axes(self, sums: Sums) -> Axes:
         count = sums.with_event.shape[-1]
         labels = ((place + 0.5) / count if self.probabilities else place / (count - 1) for place in range(count))
@@ -88,7 +96,8 @@ class Reliability(CountsMetric):
 
     def details(self, sums: Sums) -> Mapping[str, Tensor]:
         counts = sums.with_event + sums.without_event
-        return {"counts": counts} | ({"mean_probability": sums.forecast / counts} if self.probabilities else {})
+        means = {"mean_probability": sums.of(self._totals).forecast / counts} if self.probabilities else {}
+        return {"counts": counts, **means}
 
 
 class ROCArea(CountsMetric):
