@@ -8,18 +8,23 @@ from stfmetrics.core.suite import Suite
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.statistic import Statistic, Sums
 from stfmetrics.metrics.centroid import CentroidError
-from stfmetrics.metrics.contingency import CSI, ETS, FAR, HSS, POD, POFD, SEDI, FrequencyBias, MeanCSI, PeirceSkillScore
+from stfmetrics.metrics.contingency import CSI, ETS, FAR, HSS, POD, POFD, SEDI, FrequencyBias, PeirceSkillScore
 from stfmetrics.metrics.correlation import AnomalyCorrelation, Correlation
 from stfmetrics.metrics.crps import CRPS
 from stfmetrics.metrics.distribution import QuantileError, Wasserstein
+from stfmetrics.metrics.energy import EnergyScore
 from stfmetrics.metrics.ensemble import RankHistogram, SpreadSkillRatio
 from stfmetrics.metrics.errors import MAE, MSE, PSNR, RMSE, Bias, MeanPrediction, MeanTarget
+from stfmetrics.metrics.frame_score import FrameScore
 from stfmetrics.metrics.fss import FSS
 from stfmetrics.metrics.latitude import latitude_weights
-from stfmetrics.metrics.probability import BrierScore
-from stfmetrics.metrics.reliability import Reliability
+from stfmetrics.metrics.lpips import LPIPS
+from stfmetrics.metrics.multiscale import MultiScaleSSIM
+from stfmetrics.metrics.probability import RPS, BrierScore
+from stfmetrics.metrics.reliability import EconomicValue, Reliability, ROCArea
 from stfmetrics.metrics.spectrum import LogSpectralDistance, PowerSpectrum
 from stfmetrics.metrics.ssim import SSIM
+from stfmetrics.metrics.threshold_means import MeanCSI
 from stfmetrics.report import plot, scorecard, table
 from stfmetrics.results.combine import compare, merge, skill
 from stfmetrics.results.result import Result, load
@@ -35,12 +40,14 @@ __all__ = [
     "FAR",
     "FSS",
     "HSS",
+    "LPIPS",
     "MAE",
     "MSE",
     "POD",
     "POFD",
     "PSNR",
     "RMSE",
+    "RPS",
     "SEDI",
     "SSIM",
     "AccumulatorMixin",
@@ -50,6 +57,9 @@ __all__ = [
     "BrierScore",
     "CentroidError",
     "Correlation",
+    "EconomicValue",
+    "EnergyScore",
+    "FrameScore",
     "Frames",
     "FrequencyBias",
     "LandMaskMixin",
@@ -57,9 +67,11 @@ __all__ = [
     "MeanCSI",
     "MeanPrediction",
     "MeanTarget",
+    "MultiScaleSSIM",
     "PeirceSkillScore",
     "PowerSpectrum",
     "QuantileError",
+    "ROCArea",
     "RankHistogram",
     "Reliability",
     "Result",

@@ -15,10 +15,12 @@ from stfmetrics.metrics.crps import CRPS
 from stfmetrics.metrics.ensemble import RankHistogram, SpreadSkillRatio
 from stfmetrics.metrics.errors import MAE, MSE, PSNR, RMSE, Bias
 from stfmetrics.metrics.fss import FSS
+from stfmetrics.metrics.lpips import LPIPS
 from stfmetrics.metrics.probability import BrierScore
 from stfmetrics.metrics.reliability import Reliability
 from stfmetrics.metrics.scale import BYTE_RANGE
 from stfmetrics.metrics.ssim import SSIM
+from stfmetrics.metrics.threshold_means import MeanCSI, MeanHSS, sevir_thresholds
 from stfmetrics.rainnet.combined import COMPONENTS, PDEM, PEM, component_options
 from stfmetrics.seaice.area import ICE_THRESHOLD
 from stfmetrics.weather import Activity, WindVectorRMSE
@@ -28,6 +30,8 @@ __all__ = ["basic", "ensemble", "enso", "nowcast", "rainnet", "sea_ice", "sevir"
 
 Members = dict[str, Callable[..., BaseDailyMetric]]
 Only = str | Sequence[str] | None
+
+_SEVIR_POOLS = (4, 16)
 
 
 def _suite(members: Members, only: Only, options: Mapping[str, Any], **preset: Any) -> Suite:
@@ -79,12 +83,15 @@ def sea_ice(
     return _suite(members, only, options, preset="sea_ice")
 
 
-def video(*, protocol: str = "standard", data_range: float = 1.0, only: Only = None, **options: Any) -> Suite:
+def video(
+    *, protocol: str = "standard", data_range: float = 1.0, lpips: Any = False, only: Only = None, **options: Any
+) -> Suite:
     """`mse`, `mae`, `psnr` and `ssim`, for Moving MNIST, TrafficBJ and Human3.6M.
 
     Args:
         protocol: "standard" is the textbook recipe. "openstl" and "predrnn" reproduce those codebases.
         data_range: 1.0 for data in [0, 1], or 255 for bytes.
+        lpips: True adds `lpips`, on AlexNet. Another `net` of `LPIPS`, by name or as a module, does too.
     """
     data_range = check.number(data_range, "data_range", above=0)
     clipped = {"rescale": data_range, "clip": True}
@@ -107,6 +114,8 @@ def video(*, protocol: str = "standard", data_range: float = 1.0, only: Only = N
         "psnr": partial(PSNR, **psnr),
         "ssim": partial(SSIM, **ssim),
     }
+    if lpips is not False:
+        members["lpips"] = partial(LPIPS, net="alex" if lpips is True else lpips, data_range=data_range)
     return _suite(members, only, options, preset="video", protocol=protocol)
 
 
@@ -114,28 +123,40 @@ def sevir(*, protocol: str = "standard", data_range: float = BYTE_RANGE, only: O
     """`mse`, `mae`, `ssim`, `csi`, `pod`, `hss`, `csi_m`, `csi_m_pool4` and `csi_m_pool16`, for SEVIR's VIL.
 
     Args:
-        protocol: "standard", or "earthformer", where an event is `>=` and MSE and MAE are on the [0, 1] scale.
+        protocol: "standard", or one that reproduces a codebase, where an event is `>=`: "earthformer", "diffcast",
+            which adds `hss_m`, or "cascast", which takes an ensemble and adds that, mean pooling and CRPS.
         data_range: 255 for bytes, or 1.0 for bytes / 255.
     """
     data_range = check.number(data_range, "data_range", above=0)
-    earthformer = check.choice(protocol, "protocol", ["standard", "earthformer"]) == "earthformer"
-    events: dict[str, Any] = {
-        "thresholds": contingency.sevir_thresholds(data_range),
-        "inclusive": earthformer,
-        "expected_range": data_range,
-    }
-    mean_csi = partial(contingency.MeanCSI, data_range=data_range, inclusive=earthformer)
+    protocol = check.choice(protocol, "protocol", ["standard", "earthformer", "diffcast", "cascast"])
+    # A truncated byte reaches a threshold just when its value does, so DiffCast's events need no more than this.
+    inclusive = {"inclusive": protocol != "standard"}
+    events = {"thresholds": sevir_thresholds(data_range), "expected_range": data_range, **inclusive}
+    errors: dict[str, Any] = {"rescale": None if protocol == "standard" else data_range}
+    ssim: dict[str, Any] = {"data_range": data_range}
+    means = pooled = {"data_range": data_range, **inclusive}
+    if protocol == "diffcast":
+        clipped = {"rescale": data_range, "clip": "both"}
+        errors, ssim = {**clipped, "scale": BYTE_RANGE}, {**clipped, "data_range": 1}
+        means, pooled = {**means, "over_leads": "mean"}, {**pooled, "remainder": "pad"}
     members: Members = {
-        "mse": partial(MSE, rescale=data_range if earthformer else None),
-        "mae": partial(MAE, rescale=data_range if earthformer else None),
-        "ssim": partial(SSIM, data_range=data_range),
+        "mse": partial(MSE, **errors),
+        "mae": partial(MAE, **errors),
+        "ssim": partial(SSIM, **ssim),
         "csi": partial(contingency.CSI, **events),
         "pod": partial(contingency.POD, **events),
         "hss": partial(contingency.HSS, **events),
-        "csi_m": mean_csi,
-        "csi_m_pool4": partial(mean_csi, pool=4),
-        "csi_m_pool16": partial(mean_csi, pool=16),
+        "csi_m": partial(MeanCSI, **means),
+        **{f"csi_m_pool{size}": partial(MeanCSI, pool=size, **pooled) for size in _SEVIR_POOLS},
     }
+    if protocol in ("diffcast", "cascast"):
+        members["hss_m"] = partial(MeanHSS, **means)
+    if protocol == "cascast":
+        members |= {f"csi_m_avg{size}": partial(MeanCSI, pool=size, pooling="mean", **pooled) for size in _SEVIR_POOLS}
+        members["crps"] = crps = partial(CRPS, gaussian=True, rescale=data_range)
+        for word, pooling in (("avg", "mean"), ("max", "max")):
+            members |= {f"crps_{word}{size}": partial(crps, pool=size, pooling=pooling) for size in _SEVIR_POOLS}
+        options = {"layout": CRPS.default_layout, **options}
     return _suite(members, only, options, preset="sevir", protocol=protocol)
 
 

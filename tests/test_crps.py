@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import stfmetrics as stf
-from stfmetrics.metrics.energy import EnergyScore
 from tests.catalogue import assert_same, coast, drifting_fields, halves, scored
 from tests.more_reference import peer_case, peer_value
 from tests.reference import assert_matches
@@ -20,8 +19,8 @@ from tests.reference import assert_matches
         ("crps_above", stf.CRPS(above=0.4)),
         ("crps_pool4_mean", stf.CRPS(pool=4, pooling="mean")),
         ("crps_pool16_max", stf.CRPS(pool=16)),
-        ("energy_score", EnergyScore()),
-        ("energy_score_fair", EnergyScore(fair=True)),
+        ("energy_score", stf.EnergyScore()),
+        ("energy_score_fair", stf.EnergyScore(fair=True)),
     ],
 )
 def test_matches_scoringrules(name, metric):
@@ -146,7 +145,9 @@ def test_the_energy_score_keeps_its_digits_with_an_offset_and_nearly_equal_membe
     fields = torch.randn(count + 1, *grid, generator=torch.Generator().manual_seed(count))
     fields[2::2] = fields[1] + near * fields[2::2]
     fields += offset
-    assert_matches(EnergyScore(layout="MHW")(fields[1:], fields[0]), energy_of(fields[1:], fields[0], torch.ones(())))
+    assert_matches(
+        stf.EnergyScore(layout="MHW")(fields[1:], fields[0]), energy_of(fields[1:], fields[0], torch.ones(()))
+    )
 
 
 @pytest.mark.parametrize("fair", [False, True])
@@ -154,7 +155,7 @@ def test_the_energy_score_takes_a_frame_with_its_channels_on_the_cells_and_membe
     members, target = drifting_fields(3, 1, members=4, channels=2)
     present, weights = torch.tensor([[1, 1, 1, 1], [1, 0, 1, 1], [1, 1, 1, 1]]).bool(), 1 + torch.arange(24.0)[:, None]
     target[0, :, 1, 5:9] = target[2] = members[1, 1] = torch.nan
-    metric = EnergyScore(fair=fair, weights=weights, land_mask=coast(), regions=halves())
+    metric = stf.EnergyScore(fair=fair, weights=weights, land_mask=coast(), regions=halves())
     found = metric(members, target, member_mask=present)
     for place, region in enumerate(halves().values()):
         counted = weights * region * ~coast() * target[:, 0].isfinite()
@@ -164,4 +165,4 @@ def test_the_energy_score_takes_a_frame_with_its_channels_on_the_cells_and_membe
 
 def test_the_energy_score_of_one_cell_is_its_crps():
     members, target = torch.randn(9, 6, 2), torch.randn(9, 2)
-    assert_same(EnergyScore(layout="BMT")(members, target), stf.CRPS(layout="BMT")(members, target))
+    assert_same(stf.EnergyScore(layout="BMT")(members, target), stf.CRPS(layout="BMT")(members, target))

@@ -7,14 +7,13 @@ from pytorch_msssim import ms_ssim
 from scipy.ndimage import gaussian_filter, minimum_filter
 
 import stfmetrics as stf
-from stfmetrics.metrics.multiscale import MultiScaleSSIM
 from tests.catalogue import assert_same, drifting_fields, scored
 from tests.more_reference import peer_case, peer_value
 from tests.reference import assert_matches
 
 
 def test_matches_the_reference():
-    assert_matches(MultiScaleSSIM(data_range=1.0)(**peer_case("images")), peer_value("ms_ssim"), 1e-5)
+    assert_matches(stf.MultiScaleSSIM(data_range=1.0)(**peer_case("images")), peer_value("ms_ssim"), 1e-5)
 
 
 @pytest.mark.parametrize("grid", [(161, 161), (170, 203), (192, 164)])
@@ -25,14 +24,16 @@ def test_matches_pytorch_msssim_on_odd_sides_and_a_negative_mean(grid, scale):
     preds[0, 0, 0] = 1 - target[0, 0, 0]
     preds, target = scale * preds, scale * target
     expected = ms_ssim(preds[:, 0].double(), target[:, 0].double(), data_range=scale)
-    assert_matches(MultiScaleSSIM(data_range=scale)(preds, target), expected, 1e-5)
+    assert_matches(stf.MultiScaleSSIM(data_range=scale)(preds, target), expected, 1e-5)
 
 
 def test_equal_fields_score_1_and_one_scale_is_ssim():
     preds, target = drifting_fields(2, 2, (161, 170))
-    assert (MultiScaleSSIM(data_range=1.0)(target, target) == 1).all()
+    assert (stf.MultiScaleSSIM(data_range=1.0)(target, target) == 1).all()
     preds = (preds + target) / 2
-    assert_same(MultiScaleSSIM(data_range=1.0, exponents=[1])(preds, target), stf.SSIM(data_range=1.0)(preds, target))
+    assert_same(
+        stf.MultiScaleSSIM(data_range=1.0, exponents=[1])(preds, target), stf.SSIM(data_range=1.0)(preds, target)
+    )
 
 
 def two_scales(p, t, weights):
@@ -57,7 +58,7 @@ def test_a_coarse_cell_stands_for_its_scored_cells_and_has_their_weight():
     other, target = (x[0, 0, 0] for x in drifting_fields(1, 1, (40, 48)))
     preds, weights = (other + target) / 2, 1 + torch.arange(40.0)[:, None].expand(40, 48)
     target[:5, :7] = target[20, 31] = torch.nan
-    metric = MultiScaleSSIM(data_range=1.0, exponents=[0.4, 0.6], weights=weights, layout="HW")
+    metric = stf.MultiScaleSSIM(data_range=1.0, exponents=[0.4, 0.6], weights=weights, layout="HW")
     assert_matches(metric(preds, target), two_scales(*(x.double().numpy() for x in (preds, target, weights))), 1e-5)
 
 
@@ -66,8 +67,8 @@ def test_a_frame_with_no_window_at_some_scale_is_left_out_with_a_warning():
     target[0, ..., 8:16, :] = torch.nan
     options = {"data_range": 1.0, "exponents": [0.5, 0.5], "window_size": 7}
     with pytest.warns(UserWarning, match="left out some frames"):
-        found = scored(MultiScaleSSIM(**options), preds, target).compute()
-    assert_same(found, MultiScaleSSIM(**options)(preds[1:], target[1:]))
+        found = scored(stf.MultiScaleSSIM(**options), preds, target).compute()
+    assert_same(found, stf.MultiScaleSSIM(**options)(preds[1:], target[1:]))
 
 
 @pytest.mark.parametrize(
@@ -76,4 +77,4 @@ def test_a_frame_with_no_window_at_some_scale_is_left_out_with_a_warning():
 )
 def test_bad_input(options, cause):
     with pytest.raises(ValueError, match=cause):
-        MultiScaleSSIM(data_range=1.0, **options).update(*drifting_fields(1, 1, (160, 300)))
+        stf.MultiScaleSSIM(data_range=1.0, **options).update(*drifting_fields(1, 1, (160, 300)))

@@ -10,19 +10,17 @@ from scipy.stats import mannwhitneyu
 from scores.probability import brier_score
 
 import stfmetrics as stf
-from stfmetrics.metrics.probability import RPS
-from stfmetrics.metrics.reliability import EconomicValue, ROCArea
 from tests.catalogue import assert_same, coast, drifting_fields, scored
 from tests.more_reference import peer_case, peer_value
 from tests.reference import assert_matches
 
-OF_ONE_EVENT = [stf.BrierScore, stf.Reliability, ROCArea, EconomicValue]
+OF_ONE_EVENT = [stf.BrierScore, stf.Reliability, stf.ROCArea, stf.EconomicValue]
 
 
 def test_matches_the_peers_on_radar():
     radar = peer_case("radar")
-    value = EconomicValue(thresholds=0.4, cost_loss=[0.05, 0.2, 0.5])
-    suite = stf.Suite({"roc_area": ROCArea(thresholds=0.4), "wbx_economic_value": value})
+    value = stf.EconomicValue(thresholds=0.4, cost_loss=[0.05, 0.2, 0.5])
+    suite = stf.Suite({"roc_area": stf.ROCArea(thresholds=0.4), "wbx_economic_value": value})
     for name, values in suite(radar["members"], radar["target"]).items():
         assert_matches(values, peer_value(name))
     assert list(value.result().axes) == ["lead", "cost_loss"]
@@ -32,7 +30,7 @@ def test_matches_the_peers_on_radar():
 def test_rps_matches_weatherbench_with_thresholds_that_come_with_the_batch(name, fair):
     globe = peer_case("globe")
     members, target, usual = (globe[key][..., 1:2, :, :] for key in ("members", "target", "climatology"))
-    metric = RPS(thresholds=["cold", "warm"], fair=fair, weights=stf.latitude_weights(globe["lat"]))
+    metric = stf.RPS(thresholds=["cold", "warm"], fair=fair, weights=stf.latitude_weights(globe["lat"]))
     assert_matches(metric(members, target, thresholds={"cold": usual - 1, "warm": usual + 1}), peer_value(name))
 
 
@@ -54,15 +52,15 @@ def test_ties_against_obvious_formulas(inclusive, below, seed, count):
     event = {"thresholds": 0.1, "inclusive": inclusive, "below": below, "layout": "BM"}
     assert_matches(stf.BrierScore(**event)(*fields), np.mean((chance - happened) ** 2))
     wins = mannwhitneyu(chance[happened], chance[~happened]).statistic
-    assert_matches(ROCArea(**event)(*fields), wins / happened.sum() / (~happened).sum())
+    assert_matches(stf.ROCArea(**event)(*fields), wins / happened.sum() / (~happened).sum())
     for cost in (0.1, 0.7):
         expense = min(np.where(chance >= least, cost, happened).mean() for least in [*chance, 0, 2])
         unaided = min(cost, happened.mean())
         value = (unaided - expense) / (unaided - cost * happened.mean())
-        assert_matches(EconomicValue(cost_loss=cost, **event)(*fields), value)
+        assert_matches(stf.EconomicValue(cost_loss=cost, **event)(*fields), value)
 
 
-@pytest.mark.parametrize("cls", [ROCArea, EconomicValue])
+@pytest.mark.parametrize("cls", [stf.ROCArea, stf.EconomicValue])
 @pytest.mark.parametrize("threshold", [-1, 2])
 def test_an_event_that_always_or_never_happens_has_no_score(cls, threshold):
     metric = cls(thresholds=threshold, weights=torch.rand(24, 48))
@@ -83,7 +81,7 @@ def test_a_map_of_thresholds_is_a_threshold_on_the_anomaly_and_its_gaps_are_its_
 @pytest.mark.parametrize("fair", [False, True])
 def test_rps_is_the_sum_of_the_brier_scores(fair):
     fields, event = drifting_fields(2, 2, members=4), {"thresholds": [0.2, 0.4, 0.6], "fair": fair}
-    assert_same(RPS(**event)(*fields), stf.BrierScore(**event)(*fields).sum(-1))
+    assert_same(stf.RPS(**event)(*fields), stf.BrierScore(**event)(*fields).sum(-1))
 
 
 @pytest.mark.parametrize("cls", OF_ONE_EVENT)
@@ -130,15 +128,15 @@ def test_with_no_threshold_the_truth_must_be_0_or_1():
 @pytest.mark.parametrize(
     ("cls", "options", "cause"),
     [
-        (ROCArea, {"probabilities": True, "thresholds": [1, 2]}, "of one event"),
-        (ROCArea, {"probabilities": True, "layout": "BMTCHW"}, "no members"),
-        (ROCArea, {"probabilities": True, "denormalize": (0, 2)}, "does not take `denormalize`"),
-        (ROCArea, {"probabilities": True, "bins": 1}, "at least 2"),
-        (ROCArea, {"bins": 20}, "goes with `probabilities=True`"),
-        (ROCArea, {"thresholds": None}, "`thresholds` must be"),
+        (stf.ROCArea, {"probabilities": True, "thresholds": [1, 2]}, "of one event"),
+        (stf.ROCArea, {"probabilities": True, "layout": "BMTCHW"}, "no members"),
+        (stf.ROCArea, {"probabilities": True, "denormalize": (0, 2)}, "does not take `denormalize`"),
+        (stf.ROCArea, {"probabilities": True, "bins": 1}, "at least 2"),
+        (stf.ROCArea, {"bins": 20}, "goes with `probabilities=True`"),
+        (stf.ROCArea, {"thresholds": None}, "`thresholds` must be"),
         (stf.BrierScore, {"probabilities": True, "fair": True}, "does not go with"),
-        (RPS, {"probabilities": True}, "does not take `probabilities`"),
-        *((EconomicValue, {"cost_loss": wrong}, "between 0 and 1") for wrong in (0, 1, -0.1, [0.5, 20])),
+        (stf.RPS, {"probabilities": True}, "does not take `probabilities`"),
+        *((stf.EconomicValue, {"cost_loss": wrong}, "between 0 and 1") for wrong in (0, 1, -0.1, [0.5, 20])),
     ],
 )
 def test_bad_options(cls, options, cause):

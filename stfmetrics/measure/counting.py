@@ -24,5 +24,7 @@ def cells_by_bin(frames: Frames, choice: Tensor, bins: int) -> Tensor:
     index = stored(index, cheap=True).unflatten(1, (-1, _DEPTH, _LANES))
     word, one = index >> 2, torch.ones_like(index) << ((index & 3) << 3)
     words = [one.where(word == number, 0).sum(2, dtype=torch.int32).flatten(1) for number in range(-(-bins // _BYTES))]
-    counts = [(words[number // _BYTES] >> 8 * (number % _BYTES) & 255).sum(1, dtype=torch.int32) for number in range(bins)]
+    counts = [
+        (words[number // _BYTES] >> 8 * (number % _BYTES) & 255).sum(1, dtype=torch.int32) for number in range(bins)
+    ]
     return torch.stack(counts, -1)[:, None].double()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
@@ -11,9 +10,7 @@ from stfmetrics.measure.events import EventStatistic
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.statistic import Measured, Shape, Sums, ratio, stacked
 from stfmetrics.metrics.event_options import parse_events
-from stfmetrics.metrics.scale import BYTE_RANGE, DataRangeMixin
-
-SEVIR_THRESHOLDS = (16, 74, 133, 160, 181, 219)
+from stfmetrics.metrics.scale import DataRangeMixin
 
 
 class Table(Sums):
@@ -116,33 +113,6 @@ class CSI(ContingencyMetric):
 
     def score(self, table: Table) -> Tensor:
         return table.hits / (table.forecast + table.misses)
-
-
-class MeanCSI(CSI):
-    """CSI-M: the mean CSI over SEVIR's six thresholds, where one with no event counts as 0. From 0 to 1; 1 is perfect.
-
-    Its overall value pools the counts over leads. It is not the mean of the curve.
-
-    Args:
-        data_range: 255 for bytes, or 1.0 for bytes / 255. The thresholds are scaled, not the data.
-        thresholds: Others, in the data's own units.
-
-    Source: Earthformer.
-    """
-
-    def __init__(self, *, data_range: float = BYTE_RANGE, thresholds: Any = None, **options: Any) -> None:
-        span = check.number(data_range, "data_range", above=0)
-        super().__init__(
-            thresholds=sevir_thresholds(span) if thresholds is None else thresholds, expected_range=span, **options
-        )
-        self.axes = {}
-
-    def score(self, table: Table) -> Tensor:
-        return super().score(table).nan_to_num(0.0).mean(-1).masked_fill(table.total[..., 0] == 0, torch.nan)
-
-
-def sevir_thresholds(data_range: float) -> list[float]:
-    return [level * data_range / BYTE_RANGE for level in SEVIR_THRESHOLDS]
 
 
 class POD(ContingencyMetric):

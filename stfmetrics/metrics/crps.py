@@ -1,7 +1,7 @@
 """The continuous ranked probability score: of the members or of a Gaussian fit, over a range, and over blocks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,10 @@ class Quantity:
             raise ValueError(f"`stride={step}` would skip cells between blocks of `pool={size}`. Lower it.")
         return cls(low, high, size, pooling if size > 1 else "max", step)
 
+    @property
+    def is_clipped(self) -> bool:
+        return self.above is not None or self.below is not None
+
     def errors(self, frames: Frames) -> list[Tensor]:
         """Each member less the truth, in new maps. It is 0 for a member that is absent."""
         frames.note_landmarks(*(bound for bound in (self.above, self.below) if bound is not None))
@@ -50,7 +54,7 @@ class Quantity:
             target = self._clipped(frames.target)
             return [self._clipped(member) - target for member in frames.members()]
         blocks, members = frames.blocks(self.pool, self.stride), unmasked_members(frames)
-        if self.pooling == "mean" and self.above is None and self.below is None:
+        if self.pooling == "mean" and not self.is_clipped:
             # Errors hold no offset, which would cost the sums their digits.
             return list(blocks.pooled(members - frames.unmasked_target, "mean"))
         pooled, target = (self._clipped(blocks.pooled(values, self.pooling)) for values in (members, frames.target))
@@ -64,7 +68,7 @@ class Quantity:
         return blocks.total, blocks.weight
 
     def _clipped(self, values: Tensor) -> Tensor:
-        return values if self.above is None and self.below is None else values.clamp(self.above, self.below)
+        return values.clamp(self.above, self.below) if self.is_clipped else values
 
 
 class MemberErrors(Statistic):
@@ -77,6 +81,10 @@ class MemberErrors(Statistic):
     @property
     def needs_grid(self) -> bool:  # type: ignore[override]
         return self.quantity.pool > 1
+
+    @property
+    def degrees(self) -> Mapping[str, int] | None:
+        return None if self.quantity.is_clipped else dict.fromkeys(["error", "spread", "fair_spread", "score"], 1)
 
     def check(self, shape: Shape) -> None:
         require_blocks_fit(self.quantity.pool, shape)

@@ -19,6 +19,10 @@ class FrameDistances(Statistic, name="frame_distances"):
     uses_members = True
     least_members = 1
 
+    @property
+    def degrees(self) -> Mapping[str, int]:
+        return {"squares": 2}
+
     def measure(self, frames: Frames) -> Measured:
         squares = squared_distances(frames)
         return {"squares": squares, "cells": frames.cells, "member_cells": frames.cells * frames.present_members}

@@ -1,5 +1,6 @@
 """The base of the ensemble scores, and those of an ensemble's spread."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -17,6 +18,10 @@ class SeveralMembers(Statistic, name="several_members"):
 
     uses_members = True
     least_members = 2
+
+    @property
+    def degrees(self) -> Mapping[str, int]:
+        return {}
 
     def measure(self, frames: Frames) -> Measured:
         return {"cells": frames.cells}
@@ -36,6 +41,10 @@ class EnsembleMetric(BaseDailyMetric):
 
 
 class EnsembleVariance(SeveralMembers, name="ensemble_variance"):
+    @property
+    def degrees(self) -> Mapping[str, int]:
+        return {"variance": 2, "variance_of_mean": 2}
+
     def measure(self, frames: Frames) -> Measured:
         # Through the errors, which hold no offset to round away the spread.
         deviations = (member - frames.target - frames.error for member in frames.members())

@@ -59,8 +59,9 @@ class ErrorMetric(DataRangeMixin):
     Args:
         reduction: "mean" over cells, or "frame_sum": the sum over each frame, then the mean over frames.
         rescale: Divide both fields by this range first, and check that the data fits it.
-        clip: Then clip the forecast to [0, 1].
+        clip: Then clip the forecast to [0, 1], or with "both" the truth too.
         as_bytes: Then turn both fields into bytes, as floor(255 x) in float32.
+        scale: Last, multiply both fields by this, such as 255.
     """
 
     unit = "{data}"
@@ -71,15 +72,16 @@ class ErrorMetric(DataRangeMixin):
         *,
         reduction: str = "mean",
         rescale: float | None = None,
-        clip: bool = False,
+        clip: bool | str = False,
         as_bytes: bool = False,
+        scale: float = 1.0,
         **options: Any,
     ) -> None:
-        pixels = Pixels.parse(rescale, clip, as_bytes)
+        pixels = Pixels.parse(rescale, clip, as_bytes, scale)
         self.sums_frames = check.choice(reduction, "reduction", ["mean", "frame_sum"]) == "frame_sum"
         counts = [ScoredFrames()] if self.sums_frames else []
         super().__init__(Errors(pixels), *counts, expected_range=pixels.rescale, **options)
-        if pixels.rescale is not None:
+        if pixels.rescale is not None or pixels.scale != 1:
             self.unit = ""
 
     def mean(self, total: Tensor, errors: Sums) -> Tensor:
@@ -190,7 +192,7 @@ class PSNR(DataRangeMixin):
         *,
         data_range: float | None = None,
         rescale: float | None = None,
-        clip: bool = False,
+        clip: bool | str = False,
         as_bytes: bool = False,
         **options: Any,
     ) -> None:

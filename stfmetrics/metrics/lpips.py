@@ -46,33 +46,30 @@ class Perceptual:
         return _pretrained(self.net) if isinstance(self.net, str) else self.net
 
     def __call__(self, preds: Tensor, target: Tensor) -> Tensor:
+        if preds.shape[1] not in (1, 3):
+            raise ValueError(
+                f"LPIPS takes 1 or 3 channels, and the data has {preds.shape[1]}. Pass `per_channel=True` to score "
+                "each as a grey image, or correct `layout=`."
+            )
         # The pretrained networks are quicker with channels last, which a user's own may not accept.
         order = torch.channels_last if isinstance(self.net, str) else torch.contiguous_format
         images = (2 * (values / self.data_range) - 1 for values in (preds.clamp(0, self.data_range), target))
         distances = self.network(*(values.expand(-1, 3, -1, -1).contiguous(memory_format=order) for values in images))
         return distances.reshape(-1) if distances.numel() == len(preds) else distances
 
-    def require_fit(self, channels: int, shape: Shape) -> None:
-        if channels not in (1, 3):
-            raise ValueError(
-                f"LPIPS takes 1 or 3 channels, and the data has {channels}. Pass `per_channel=True` to score each "
-                "as a grey image, `select` some, or correct `layout=`."
-            )
-        if isinstance(self.net, str):
-            if min(shape.height, shape.width) < (least := _LEAST_SIDE[self.net]):
-                raise ValueError(
-                    f"The frames are {shape.height} x {shape.width}, and `net={self.net!r}` needs sides of at least "
-                    f"{least}. Enlarge them, or correct `layout=`."
-                )
-            _pretrained(self.net)
-
 
 class PerceptualValues(FrameValues, name="perceptual_values"):
     function: Perceptual
-    per_channel: bool = False
 
     def check(self, shape: Shape) -> None:
-        self.function.require_fit(1 if self.per_channel else shape.channels, shape)
+        if isinstance(name := self.function.net, str):
+            if min(shape.height, shape.width) < _LEAST_SIDE[name]:
+                raise ValueError(
+                    f"The frames are {shape.height} x {shape.width}, and `net={name!r}` needs sides of at least "
+                    f"{_LEAST_SIDE[name]}. Enlarge them, or correct `layout=`."
+                )
+            # Loaded later, its weights would be taken for the memory that a frame needs.
+            _pretrained(name)
 
 
 class LPIPS(FrameScore):
@@ -101,8 +98,7 @@ class LPIPS(FrameScore):
                     raise ModuleNotFoundError(name="torchvision")
         span = check.number(data_range, "data_range", above=0)
         function = Perceptual(net if isinstance(net, str) else Network(net), span)
-        self._apart = bool(options.get("per_channel")) or options.get("channels") is not None
         super().__init__(function, **{"higher_is_better": False, "perfect": 0.0, **options}, expected_range=span)
 
     def statistic_for(self, function: Any) -> FrameValues:
-        return PerceptualValues(function, self.fill, self._apart)
+        return PerceptualValues(function, self.fill)

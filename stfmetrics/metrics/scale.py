@@ -19,24 +19,27 @@ class Pixels:
     """What is done to both fields before they are compared. The default does nothing."""
 
     rescale: float | None = None
-    clip: bool = False
+    #: True for the forecast, or "both".
+    clip: bool | str = False
     as_bytes: bool = False
+    scale: float = 1.0
 
     @classmethod
-    def parse(cls, rescale: Any, clip: Any, as_bytes: Any) -> "Pixels":
+    def parse(cls, rescale: Any, clip: Any, as_bytes: Any, scale: Any = 1.0) -> "Pixels":
         rescale = None if rescale is None else check.number(rescale, "rescale", above=0)
         if rescale is None and (clip or as_bytes):
             raise ValueError("`clip` and `as_bytes` work on data in [0, 1]. Pass the range of the data as `rescale`.")
-        return cls(rescale, check.flag(clip, "clip"), check.flag(as_bytes, "as_bytes"))
+        clip = check.choice(clip, "clip", ["both"]) if isinstance(clip, str) else check.flag(clip, "clip")
+        return cls(rescale, clip, check.flag(as_bytes, "as_bytes"), check.number(scale, "scale", above=0))
 
     @property
     def factor(self) -> float:
         """What the fields of `pixel_fields` must still be multiplied by. Sums take it far more cheaply than maps."""
-        return 1.0 if self.rescale is None or self.as_bytes else 1 / self.rescale
+        return self.scale if self.rescale is None or self.as_bytes else self.scale / self.rescale
 
 
 def to_pixels(values: Tensor, field: str, pixels: Pixels) -> Tensor:
-    if pixels.rescale is not None and pixels.clip and field == "preds":
+    if pixels.rescale is not None and pixels.clip and (field == "preds" or pixels.clip == "both"):
         values = values.clamp(0, pixels.rescale)
     if pixels.rescale is not None and pixels.as_bytes:
         # In float32 whatever the input, since the rounding decides which byte a value falls in.

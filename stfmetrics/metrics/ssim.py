@@ -25,6 +25,7 @@ class Similarity(Statistic, name="similarity"):
     padded: bool
     pixels: Pixels
     needs_grid = True
+    by_cell = True
 
     @classmethod
     def of(cls, span: float, window_size: Any, sigma: float | None, k1: Any, k2: Any) -> Self:
@@ -111,7 +112,7 @@ class SSIM(DataRangeMixin):
         padding: str = "valid",
         sample_covariance: bool = False,
         rescale: float | None = None,
-        clip: bool = False,
+        clip: bool | str = False,
         as_bytes: bool = False,
         **options: Any,
     ) -> None:
