@@ -73,6 +73,9 @@ def on_cpu(arctic=None):
         yield Comparison(f"Video preset, {name}", stf.presets.video, partial(fields.images, *shape), *rivals)
     rivals = [{"OpenCV": scripts.sevir}, {"scikit-image, torchmetrics": partial(peers.sevir, peers.skimage_ssim)}]
     yield Comparison("SEVIR preset", stf.presets.sevir, vil, *_given(rivals, thresholds=BYTES))
+    cascast, rivals = partial(stf.presets.sevir, protocol="cascast"), [{"OpenCV": scripts.cascast}, {}]
+    members = partial(fields.vil, 2, 4, 1, 384, 384, members=10)
+    yield Comparison("SEVIR preset, as CasCast", cascast, members, *_given(rivals, thresholds=BYTES))
     rivals = _given([{"OpenCV": scripts.nowcast}, {"pysteps, FSS alone": peers.pysteps_fss}], **EVENTS)
     yield Comparison("Nowcast preset", stf.presets.nowcast, rain, *rivals)
     downscaled = partial(fields.rain, *RAINNET)

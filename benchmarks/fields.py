@@ -25,9 +25,9 @@ def rain(*shape):
     return tuple(200 * (field - 0.58).relu() ** 2 for field in images(*shape))
 
 
-def vil(*shape):
+def vil(*shape, members=None):
     """Whole numbers from 0 to 255."""
-    return tuple((500 * (field - 0.45)).clamp(0, 255).floor() for field in images(*shape))
+    return tuple((500 * (field - 0.45)).clamp(0, 255).floor() for field in images(*shape, members=members))
 
 
 def ice(*shape):

@@ -216,18 +216,20 @@ def scoringrules_gaussian_crps(members, t):
     return scoringrules.crps_normal(t, members.mean(0), members.std(0, ddof=1), backend="numba").sum()
 
 
+def _pooled(fields, pool, pooling):
+    """For sides that `pool` divides."""
+    values = fields.reshape(-1, fields.shape[-1])
+    if pooling == "mean":
+        values = _opencv().resize(values, None, fx=1 / pool, fy=1 / pool, interpolation=_opencv().INTER_AREA)
+    else:
+        rows = values.reshape(-1, pool, values.shape[-1]).max(1)
+        values = np.maximum.reduce([rows[:, start::pool] for start in range(pool)])
+    return values.reshape(*fields.shape[:-2], -1, values.shape[-1])
+
+
 @frame_by_frame
 def pooled_crps(members, t, pool, pooling):
-    """For sides that `pool` divides."""
-
-    def pooled(values):
-        values = values.reshape(-1, values.shape[-1])
-        if pooling == "mean":
-            return _opencv().resize(values, None, fx=1 / pool, fy=1 / pool, interpolation=_opencv().INTER_AREA)
-        rows = values.reshape(-1, pool, values.shape[-1]).max(1)
-        return np.maximum.reduce([rows[:, start::pool] for start in range(pool)])
-
-    return crps.__wrapped__(pooled(members).reshape(len(members), -1), pooled(t))
+    return crps.__wrapped__(_pooled(members, pool, pooling), _pooled(t, pool, pooling))
 
 
 @frame_by_frame
@@ -246,3 +248,15 @@ def stated_brier(p, t, thresholds):
 def stated_bins(p, t, thresholds):
     outcome = (p * 10).astype(np.uint8) * 2 + (t > thresholds)
     return _opencv().calcHist([outcome], [0], None, [256], [0, 256])
+
+
+@frame_by_frame
+def cascast(members, t, thresholds):
+    """For sides that 16 divides. Each pooling by 16 starts from that by 4."""
+    fields, crps = np.concatenate([members, [members.mean(0), t]]), gaussian_crps.__wrapped__
+    versions = [fields]
+    for pooling in ("mean", "max"):
+        versions += [_pooled(fields, 4, pooling)]
+        versions += [_pooled(versions[-1], 4, pooling)]
+    scores = [(crps(x[:-2], x[-1]), tables.__wrapped__(x[-2], x[-1], thresholds)) for x in versions]
+    return scores, errors.__wrapped__(fields[-2], t), ssim.__wrapped__(fields[-2], t, 255.0)

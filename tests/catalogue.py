@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 import stfmetrics as stf
+from stfmetrics.metrics.threshold_means import MeanHSS
 
 GRID = (24, 48)
 MEMBERS = 3
@@ -21,8 +22,33 @@ REQUIRED = {
     "dry_fraction": 0.4,
     "wind": (0, 1),
 }
+
+
+def frame_error(preds, target):
+    return (preds - target).abs().mean((1, 2, 3))
+
+
+class SmallNetwork(torch.nn.Module):
+    """It stands for LPIPS's, with the same weights each time, and dropout that shows whether it is in eval mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Dropout(), torch.nn.Tanh())
+        for weights in self.parameters():
+            weights.data = torch.arange(weights.numel(), dtype=torch.float32).sin().view_as(weights) / 4
+
+    def forward(self, first, second):
+        return (self.layers(first) - self.layers(second)).square().mean((1, 2, 3), keepdim=True)
+
+
 # By class, where a keyword is optional for others.
-REQUIRED_BY = {"ZonalSpectrum": {"lat": torch.linspace(-86, 86, GRID[0])}}
+REQUIRED_BY = {
+    "ZonalSpectrum": {"lat": torch.linspace(-86, 86, GRID[0])},
+    "MultiScaleSSIM": {"exponents": [0.4, 0.6], "window_size": 3},
+    "FrameScore": {"function": frame_error, "fill": 0},
+    "LPIPS": {"net": SmallNetwork(), "fill": 0},
+}
+STATED = {"probabilities": True, "thresholds": [0.6], "bins": 7}
 
 
 def exported_metrics():
@@ -42,12 +68,17 @@ class Case:
 
     @property
     def is_ensemble(self):
-        return "M" in self.cls.default_layout
+        return "M" in self.layout
+
+    @property
+    def layout(self):
+        return "BTCHW" if "probabilities" in self.options else self.cls.default_layout
 
     @property
     def keywords(self):
         constructors = (vars(base).get("__init__") for base in self.cls.__mro__)
         keywords = {name for init in constructors if init for name in inspect.signature(init).parameters}
+        keywords -= {"bins"} if "probabilities" in keywords else set()
         return keywords - {"data_range"} if "max_val" in keywords else keywords
 
     @property
@@ -71,6 +102,12 @@ VARIANTS = [
     Case(stf.AnomalyCorrelation, {"average": "frames"}),
     Case(stf.MAE, {"reduction": "frame_sum", "rescale": 1.0, "clip": True, "as_bytes": True}),
     Case(stf.CRPS, {"fair": True}),
+    Case(stf.CRPS, {"pool": 3, "stride": 2, "above": 0.3, "alpha": 0.9}),
+    Case(stf.CRPS, {"pool": 2, "pooling": "mean", "gaussian": True}),
+    Case(stf.CRPS, {"gaussian": True, "below": 0.6}),
+    Case(stf.BrierScore, STATED),
+    Case(stf.Reliability, STATED),
+    Case(MeanHSS, {"over_leads": "mean"}),
     Case(stf.rainnet.CPMSE, {"scope": "record"}),
     Case(stf.rainnet.CMD, {"system": "largest"}),
     Case(stf.seaice.FractionalSkillScorePerForecastDay, {"neighbourhood_size": [3, 9]}),
@@ -83,7 +120,7 @@ def _family(case):
     if case.is_ensemble:
         return "ensembles"
     if module[1] == "metrics":
-        return "events" if module[2] in ("contingency", "fss") else "fields"
+        return "events" if "thresholds" in case.keywords else "fields"
     # A wind has two channels.
     return "wind" if case.channels > 1 else "fields" if module[1] == "weather" else module[1]
 
