@@ -60,7 +60,7 @@ def prepared(case, name, device):
     if "lat" in case.keywords:
         options |= {"lat": torch.linspace(-60, 60, shape[-2]), "lon": torch.linspace(0, 359, shape[-1])}
     if "gaps" in name:
-        options["land_mask"] = fields.land(*shape[-2:])
+        options["land_mask"] = case.masking(fields.land(*shape[-2:]))
         target = target.masked_fill(fields.smooth(*shape, seed=3) > 0.85, math.nan)
     return case.build(**options), *((convert(x) if convert else x).to(device) for x in (preds, target))
 

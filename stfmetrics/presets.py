@@ -302,5 +302,5 @@ def weather(
         members["spread_skill"] = partial(SpreadSkillRatio, select=of_one.get("select"))
     options |= {"layout": layout, "per_channel": per_channel, "regions": named_regions(regions, lat, lon, points)}
     suite = _suite(members, only, options, preset="weather", protocol=protocol)
-    suite.coords = map_coordinates(lat, lon, points) if options.get("per_cell") else {}
+    suite.coords = map_coordinates(lat, lon, points)
     return suite

@@ -33,7 +33,7 @@ class SmallNetwork(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.layers = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Dropout(), torch.nn.Tanh())
+        self.layers = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, stride=3), torch.nn.Dropout(), torch.nn.Tanh())
         for weights in self.parameters():
             weights.data = torch.arange(weights.numel(), dtype=torch.float32).sin().view_as(weights) / 4
 
@@ -85,6 +85,14 @@ class Case:
     def channels(self):
         return 2 if "wind" in self.keywords else 1
 
+    @property
+    def takes_masks(self):
+        return "mask" not in getattr(self.cls, "refuses", {})
+
+    def masking(self, mask):
+        """A mask, or None for a score of whole frames."""
+        return mask if self.takes_masks else None
+
     def build(self, **options):
         required = {name: value for name, value in REQUIRED.items() if name in self.keywords}
         return self.cls(**required | REQUIRED_BY.get(self.cls.__name__, {}) | self.options | options)
@@ -131,7 +139,7 @@ FAMILIES = sorted({_family(case) for case in CASES})
 
 def family_with_data(family, **options):
     """A suite, and fields with gaps and with junk on land."""
-    cases = [case for case in CASES + VARIANTS if _family(case) == family]
+    cases = [case for case in CASES + VARIANTS if _family(case) == family and case.takes_masks]
     preds, target = cases[0].data()
     target[..., 3, 30] = target[1, 2, :, 12, 25] = preds[..., coast()] = torch.nan
     return stf.Suite({str(case): case.build(land_mask=coast(), **options) for case in cases}), preds, target

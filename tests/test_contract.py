@@ -40,12 +40,18 @@ IN_KM = {
 }
 NINO, MOTION, CENTRES = {"NinoCorrelation", "NinoRMSE"}, {"AMMD", "HRTS", "PDEM", "PEM"}, {"CMD", "CentroidError"}
 EDGES = {"DistanceAveragedIceEdgeErrorPerForecastDay", "FractionalSkillScorePerForecastDay", "IceEdgeDistance"}
-WINDOWS = {"FSS", "SSIM", "SSIMPerForecastDay", "CSI-pool-inclusive"}
+WINDOWS = {"FSS", "SSIM", "SSIMPerForecastDay"}
 OF_ENSEMBLES = {"BrierScore", "CRPS", "RankHistogram", "Reliability", "SpatialProbabilityScore", "SpreadSkillRatio"}
+OF_ENSEMBLES |= {"EconomicValue", "EnergyScore", "ROCArea", "RPS"}
+OF_FRAMES, SCALES = {"FrameScore", "LPIPS"}, {"MultiScaleSSIM"}
+POOLED = {"CSI-pool-inclusive", "CRPS-pool-stride-above-alpha", "CRPS-pool-pooling-gaussian"}
+STATED = {"BrierScore-probabilities-thresholds-bins", "Reliability-probabilities-thresholds-bins"}
 WINDS = {"WindVectorRMSE"}
 REFUSING = {
-    "weights": SPECTRA | IN_KM | MOTION | {"CMD", "HRRE", "FractionalSkillScorePerForecastDay"},
-    "regions": SPECTRA,
+    "land_mask": OF_FRAMES,
+    "denormalize": STATED,
+    "weights": OF_FRAMES | SPECTRA | IN_KM | MOTION | {"CMD", "HRRE", "FractionalSkillScorePerForecastDay"},
+    "regions": SPECTRA | OF_FRAMES | SCALES,
     "groups": {"CPMSE-scope"},
     "lead": NINO | MOTION | {"CPMSE"},
     "channels": IN_KM
@@ -53,9 +59,18 @@ REFUSING = {
     | MOTION
     | {"CMD", "CPMSE", "HRRE", "MPPE"}
     | {"CentroidErrorPerForecastDay", "FractionalSkillScorePerForecastDay", "IceNetAccuracyPerForecastDay"},
-    "points": SPECTRA | NINO | MOTION | CENTRES | EDGES | WINDOWS | {"CentroidErrorPerForecastDay"},
+    "points": SPECTRA
+    | NINO
+    | MOTION
+    | CENTRES
+    | EDGES
+    | WINDOWS
+    | POOLED
+    | OF_FRAMES
+    | SCALES
+    | {"CentroidErrorPerForecastDay"},
     "members": OF_ENSEMBLES,
-    "member_mask": {"RankHistogram", "Reliability"},
+    "member_mask": {"EconomicValue", "ROCArea", "RankHistogram", "Reliability"},
     "select": WINDS,
     "average": NINO | MOTION | {"CPMSE-scope"},
     "per_cell": SPECTRA
@@ -63,8 +78,11 @@ REFUSING = {
     | MOTION
     | CENTRES
     | EDGES
-    | {"CentroidErrorPerForecastDay", "CPMSE", "MPPE", "PSNR", "SSIM", "SSIMPerForecastDay"}
-    | {"AnomalyCorrelation-average", "CSI-pool-inclusive", "MAE-reduction-rescale-clip-as_bytes"},
+    | {"CentroidErrorPerForecastDay", "CPMSE", "MPPE", "PSNR", "EnergyScore"}
+    | POOLED
+    | OF_FRAMES
+    | SCALES
+    | {"AnomalyCorrelation-average", "MAE-reduction-rescale-clip-as_bytes"},
 }
 # `IceEdgeDistance` waits too, but inside an operator that the `meta` device does not run.
 WAITING = {"CMD-system"}
@@ -103,7 +121,7 @@ def test_uneven_batches_in_any_order_equal_one_batch(case):
 
 def test_small_tiles_and_copies_change_nothing(case, monkeypatch):
     preds, target = case.data()
-    mask = ~gaps_like(target)[:, :1]
+    mask = case.masking(~gaps_like(target)[:, :1])
     whole = scored(case.build(), preds, target, mask=mask, sample_weight=torch.arange(5))
     monkeypatch.setattr(measuring, "_CPU_MEMORY", 1)
     assert_same_scores(scored(case.build(), preds, target, mask=mask, sample_weight=torch.arange(5)), whole)
@@ -135,10 +153,10 @@ def test_forward_scores_the_batch_and_keeps_the_total(case):
 @pytest.mark.parametrize("duplicate", [lambda m: pickle.loads(pickle.dumps(m)), lambda m: m.clone(), copy.deepcopy])
 def test_copies_carry_on_alone(case, duplicate):
     preds, target = case.data()
-    first = scored(case.build(land_mask=coast()), preds[:2], target[:2])
+    first = scored(case.build(land_mask=case.masking(coast())), preds[:2], target[:2])
     before = first.compute()
     second = scored(duplicate(first), preds[2:], target[2:])
-    assert_same_scores(second, scored(case.build(land_mask=coast()), preds, target))
+    assert_same_scores(second, scored(case.build(land_mask=case.masking(coast())), preds, target))
     assert_same(first.compute(), before, 0)
 
 
@@ -179,16 +197,21 @@ def test_float64_agrees_with_float32(case):
 def test_denormalize_comes_first(case):
     preds, target = (x.double() for x in case.data())
     options = {"climatology": (REQUIRED["climatology"] - 0.5) * 4} if "climatology" in case.keywords else {}
-    metric = scored(case.build(denormalize=(0.5, 0.25), **options), (preds - 0.5) * 4, (target - 0.5) * 4)
-    assert_same_scores(metric, scored(case.build(), preds, target))
+    if (metric := build_unless_refused(case, "denormalize", denormalize=(0.5, 0.25), **options)) is not None:
+        metric.update((preds - 0.5) * 4, (target - 0.5) * 4)
+        assert_same_scores(metric, scored(case.build(), preds, target))
 
 
 @pytest.mark.parametrize("junk", [math.nan, math.inf, -1e30, 7.0])
 def test_excluded_cells_have_no_effect(case, junk):
     preds, target = case.data()
     gaps, land = gaps_like(target), coast()
-    clean = scored(case.build(), preds, target, mask=~gaps & ~land)
     spoiled = preds.masked_fill(for_preds(case, gaps | land), junk)
+    if build_unless_refused(case, "land_mask", land_mask=land) is None:
+        truth = target.masked_fill(gaps | land, math.nan)
+        assert_same_scores(scored(case.build(), spoiled, truth), scored(case.build(), preds, truth))
+        return
+    clean = scored(case.build(), preds, target, mask=~gaps & ~land)
     truth = target.masked_fill(land, junk)
     assert_same_scores(scored(case.build(land_mask=land), spoiled, truth.masked_fill(gaps, math.nan)), clean)
     assert_same_scores(scored(case.build(mask=~land), spoiled, np.ma.array(truth, mask=gaps)), clean)
@@ -255,7 +278,7 @@ def test_update_leaves_its_inputs_keeps_no_graph_and_does_not_grow(case):
     sizes = [state.numel() for state in metric.metric_state.values()]
     with torch.inference_mode():
         metric.update(preds, target)
-    metric.update(preds, target, mask=~coast())
+    metric.update(preds, target, mask=case.masking(~coast()))
     assert torch.equal(preds, copies[0]) and torch.equal(target, copies[1])
     assert [state.numel() for state in metric.metric_state.values()] == sizes
     assert not metric.compute().requires_grad
@@ -269,10 +292,10 @@ def test_update_never_waits_for_the_device(case):
             case.build().update(preds, target)
         return
     ids = torch.arange(5, device="meta")
-    metric = build_unless_refused(case, "groups", land_mask=coast(), groups=5, bootstrap=3)
+    metric = build_unless_refused(case, "groups", land_mask=case.masking(coast()), groups=5, bootstrap=3)
     keywords = {"group": ids, "sample_id": ids} if metric is not None else {}
-    metric = case.build(land_mask=coast()) if metric is None else metric
-    metric.update(preds, target, mask=target > 0, sample_weight=ids, **keywords)
+    metric = case.build(land_mask=case.masking(coast())) if metric is None else metric
+    metric.update(preds, target, mask=case.masking(target > 0), sample_weight=ids, **keywords)
     assert metric(preds, target, **keywords).is_meta
     assert all(state.is_meta for state in metric.metric_state.values())
 
@@ -280,14 +303,16 @@ def test_update_never_waits_for_the_device(case):
 def test_in_a_plain_collection_and_in_a_suite(case):
     preds, target = case.data()
     for collection in (MetricCollection, stf.Suite):
-        members = collection({"a": case.build(), "b": case.build(), "masked": case.build(land_mask=coast())})
+        members = collection(
+            {"a": case.build(), "b": case.build(), "masked": case.build(land_mask=case.masking(coast()))}
+        )
         members.update(preds[:2], target[:2])
         members(preds[2:3], target[2:3])
         members.update(preds[3:], target[3:])
         values = members.compute()
         assert_same(values["a"], scored(case.build(), preds, target).compute())
         assert_same(values["b"], values["a"], 0)
-        assert_same(values["masked"], scored(case.build(land_mask=coast()), preds, target).compute())
+        assert_same(values["masked"], scored(case.build(land_mask=case.masking(coast())), preds, target).compute())
 
 
 def test_a_rollout_is_scored_step_by_step(case):
@@ -336,14 +361,16 @@ def test_regions_equal_separate_runs(case):
     preds, target = case.data()
     target[gaps_like(target)] = math.nan
     regions = {"all": torch.ones(GRID, dtype=torch.bool), **halves(), "none": torch.zeros(GRID, dtype=torch.bool)}
-    if (metric := build_unless_refused(case, "regions", regions=regions, land_mask=coast())) is None:
+    if (metric := build_unless_refused(case, "regions", regions=regions, land_mask=case.masking(coast()))) is None:
         return
     everywhere, west, _, nowhere = scored(metric, preds, target).overall()
-    assert_same(everywhere, scored(case.build(land_mask=coast()), preds, target).overall())
+    assert_same(everywhere, scored(case.build(land_mask=case.masking(coast())), preds, target).overall())
     assert nowhere.isnan().all()
     on_the_whole_grid = ("SSIM", "FSS", "FractionalSkill", "DistanceAveraged", "IceEdgeDistance", "pool", "system")
     if not any(word in str(case) for word in on_the_whole_grid):
-        assert_same(west, scored(case.build(land_mask=coast(), mask=regions["west"]), preds, target).overall())
+        assert_same(
+            west, scored(case.build(land_mask=case.masking(coast()), mask=regions["west"]), preds, target).overall()
+        )
 
 
 def test_groups_and_replicates_equal_separate_runs(case):
@@ -367,7 +394,7 @@ def test_a_huge_value_outside_a_region_does_not_reach_it(case):
     preds, target = case.data()
     corner = torch.zeros(GRID, dtype=torch.bool)
     corner[6:18, 16:30] = True
-    if is_among(case, REFUSING["regions"] | {"IceEdgeDistance", "CMD-system"}):
+    if is_among(case, REFUSING["regions"] | STATED | {"IceEdgeDistance", "CMD-system"}):
         return
     clean = scored(case.build(regions={"corner": corner}), preds, target)
     preds[..., 0, -1] = 1e20
@@ -376,13 +403,17 @@ def test_a_huge_value_outside_a_region_does_not_reach_it(case):
 
 def test_a_grid_flattened_to_points_gives_the_grids_scores(case):
     preds, target = case.data()
-    layout, mask, west = case.cls.default_layout.replace("HW", "P"), ~gaps_like(target)[0, 0, 0], halves()["west"]
+    layout, mask, west = case.layout.replace("HW", "P"), ~gaps_like(target)[0, 0, 0], halves()["west"]
     options = {"climatology": torch.full((1, 1, 1, 1), 0.4)} if "climatology" in case.keywords else {}
     if (metric := build_unless_refused(case, "points", layout=layout, **options)) is None:
         return
-    metric = case.build(layout=layout, land_mask=coast().flatten(), regions={"west": west.flatten()}, **options)
+    metric = case.build(
+        layout=layout, land_mask=case.masking(coast()).flatten(), regions={"west": west.flatten()}, **options
+    )
     metric.update(preds.flatten(-2), target.flatten(-2), mask=mask.flatten())
-    assert_same_scores(metric, scored(case.build(land_mask=coast(), regions={"west": west}), preds, target, mask=mask))
+    assert_same_scores(
+        metric, scored(case.build(land_mask=case.masking(coast()), regions={"west": west}), preds, target, mask=mask)
+    )
 
 
 def test_each_member_is_scored_as_a_forecast(case):
@@ -397,6 +428,9 @@ def test_each_member_is_scored_as_a_forecast(case):
 def test_absent_members_have_no_effect(case):
     members, target = drifting_fields(4, 4, members=4, channels=case.channels)
     present = torch.tensor([[1, 1, 1, 0], [0, 1, 1, 1], [1, 0, 1, 1], [1, 1, 0, 1]]).bool()
+    if is_among(case, STATED):
+        assert build_unless_refused(case, "members", layout="BMTCHW") is None
+        return
     options = {"layout": "BMTCHW"} | ({} if is_among(case, OF_ENSEMBLES) else {"members": "mean"})
     metric, junk = case.build(**options), members.masked_fill(~present[..., None, None, None, None], math.nan)
     if is_among(case, REFUSING["member_mask"]):
@@ -417,7 +451,8 @@ def test_selected_channels_equal_runs_on_them_alone(case, small, monkeypatch):
     first, second = case.data(), case.data(seed=1)
     together = [torch.cat([y, x * math.nan, x, x + 1e9], -3) for x, y in zip(first, second, strict=True)]
     mask = ~gaps_like(together[1])
-    assert_same_scores(scored(metric, *together, mask=mask), scored(case.build(), *first, mask=mask[:, :, 2:3]))
+    expected = scored(case.build(), *first, mask=case.masking(mask[:, :, 2:3]))
+    assert_same_scores(scored(metric, *together, mask=case.masking(mask)), expected)
     if not is_among(case, REFUSING["channels"]):
         both = scored(case.build(select=[2, 0], bootstrap=2), *together, sample_id=torch.arange(5)).result()
         assert both.axes["channel"] == (2, 0)
@@ -427,13 +462,13 @@ def test_selected_channels_equal_runs_on_them_alone(case, small, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:The targets have no heavy rain", "ignore:The targets never exceed")
 def test_the_average_over_frames_is_that_of_runs_on_each(case):
-    if (metric := build_unless_refused(case, "average", average="frames", land_mask=coast())) is None:
+    if (metric := build_unless_refused(case, "average", average="frames", land_mask=case.masking(coast()))) is None:
         return
     preds, target = case.data(samples=3, leads=2)
     weights = torch.tensor([1.0, 2.0, 0.5])
     for part in (slice(2), slice(2, 3)):
         metric.update(preds[part], target[part], sample_weight=weights[part])
-    pooled = case.build(average="pooled", land_mask=coast())
+    pooled = case.build(average="pooled", land_mask=case.masking(coast()))
     each = torch.stack([pooled(preds[[n]], target[[n]]) for n in range(3)]).movedim(0, -1)
     counted = weights * ~each.isnan()
     assert_same(metric.compute(), (each * weights).nansum(-1) / counted.sum(-1))
@@ -446,7 +481,7 @@ def test_the_average_over_frames_is_that_of_runs_on_each(case):
 def test_a_map_is_the_score_of_each_cell_as_a_region(case, cells, monkeypatch):
     monkeypatch.setattr(cutting, "_CPU_MAP_CELLS", cells)
     options = {"land_mask": coast(), "groups": 2}
-    if (metric := build_unless_refused(case, "per_cell", per_cell=True, land_mask=coast())) is None:
+    if (metric := build_unless_refused(case, "per_cell", per_cell=True, land_mask=case.masking(coast()))) is None:
         return
     preds, target = case.data(samples=9, leads=2)
     target[gaps_like(target)] = target[:, 0, :, 9, 9] = math.nan

@@ -47,7 +47,7 @@ def work(rank):
     preds, target = (x[share] for x in drifting_fields(5, 4))
     with warnings.catch_warnings(action="error"):
         for case in CASES + VARIANTS:
-            metric = scored(case.build(land_mask=coast()), *(x[share] for x in case.data()))
+            metric = scored(case.build(land_mask=case.masking(coast())), *(x[share] for x in case.data()))
             found[str(case)] = metric.compute(), metric.overall()
     found["offset"] = scored(stf.Correlation(), *(x[share] for x in offset_fields())).compute()
     suite = scored(stf.presets.sea_ice(bootstrap=20), preds, target, sample_id=IDS[share])
@@ -93,7 +93,7 @@ def ranks(tmp_path_factory):
 
 @pytest.mark.parametrize("case", CASES + VARIANTS, ids=str)
 def test_every_rank_gets_the_score_of_one_process(case, ranks):
-    alone = scored(case.build(land_mask=coast()), *case.data())
+    alone = scored(case.build(land_mask=case.masking(coast())), *case.data())
     for found in ranks:
         assert_same(found[str(case)][0], alone.compute())
         assert_same(found[str(case)][1], alone.overall())

@@ -136,7 +136,7 @@ def test_a_named_network_needs_the_extra_and_its_weights_but_its_saved_result_ne
     scored(stf.presets.video(lpips=True), *fields).result().save(tmp_path / "result")
     expected = stf.LPIPS(net=SmallNetwork())(*fields)
     torchvision_is(True, side_effect=OSError("no route"))
-    assert_same(stf.merge([stf.load(tmp_path / "result")] * 2).per_lead["lpips"], expected)
+    assert_same(stf.merge([stf.load(tmp_path / "result") for _ in range(2)]).per_lead["lpips"], expected)
     with pytest.raises(ValueError, match=r"no route.*pass a module as `net`"):
         stf.LPIPS().update(*fields)
     with pytest.raises(ValueError, match="sides of at least 31"):

@@ -1,12 +1,15 @@
 """An ensemble's members as one tensor, and the distances between them, with no map in memory for each pair."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.maps import runs
+
+# Eager code takes this many of a frame's values at a time, which bounds its memory.
+_EAGER_VALUES = 2**18
 
 
 def unmasked_members(frames: Frames) -> Tensor:
@@ -21,21 +24,22 @@ def squared_distances(frames: Frames) -> Tensor:
     Column 0 is of each member and the truth, and column s of it and the member s places on.
     Products of members would be quicker, and would lose the distance of two that are nearly equal.
     """
-    members, regions = unmasked_members(frames).transpose(0, 1), frames._regions
-    count = members.shape[1]
-    scored = None if frames.scored is None and regions is None else frames.select(_strips(frames, frames.scored_map))
-    scale = None if frames.weights is None else _strips(frames, frames.weights.sqrt())
-    columns = []
-    for gap in _gaps(_strips(frames, members), _strips(frames, frames.unmasked_target), frames.plain):
-        gap = gap if scored is None else scored.only(gap)
-        # As one axis, the compiler keeps their order: all the pairs of a strip are taken while it is in the cache.
-        lengths = torch.linalg.vector_norm((gap if scale is None else gap * scale).flatten(1, 2), dim=-1)
-        squares = lengths.double().square().unflatten(1, (-1, count))
-        if regions is None:
-            columns.append(squares.sum(1, keepdim=True))
-        else:
-            columns.append(regions.by_region(squares.transpose(1, 2).flatten(0, 1)).unflatten(0, (-1, count)).mT)
-    return torch.stack(columns, -1)
+    regions, count = frames._regions, frames.member_count
+    maps: list[Tensor | None] = [unmasked_members(frames).transpose(0, 1), frames.unmasked_target]
+    maps.append(None if frames.scored is None and regions is None else frames.scored_map)
+    maps.append(None if frames.weights is None else frames.weights.sqrt())
+    strips: list[Any] = [None if values is None else _strips(frames, values) for values in maps]
+    _, number, _, length = strips[0].shape
+    step = number if frames.plain else max(_EAGER_VALUES // (count * length), 1)
+    parts = (
+        _squares(frames, *(None if values is None else values[:, start : start + step] for values in strips))
+        for start in range(0, number, step)
+    )
+    columns = [same[0] if len(same) == 1 else torch.cat(same, 1) for same in zip(*parts, strict=True)]
+    if regions is None:
+        return torch.stack([squares.sum(1, keepdim=True) for squares in columns], -1)
+    by_region = (regions.by_region(squares.mT.flatten(0, 1)).unflatten(0, (-1, count)).mT for squares in columns)
+    return torch.stack(list(by_region), -1)
 
 
 def _strips(frames: Frames, values: Tensor) -> Tensor:
@@ -45,14 +49,22 @@ def _strips(frames: Frames, values: Tensor) -> Tensor:
     return cut.unflatten(0, (-1, count)).transpose(1, 2)
 
 
-def _gaps(members: Tensor, target: Tensor, plain: bool) -> Iterator[Tensor]:
-    count = members.shape[2]
+def _squares(
+    frames: Frames, members: Tensor, target: Tensor, scored: Tensor | None, scale: Tensor | None
+) -> list[Tensor]:
+    """For each column, the sums over some strips: (N, strip, M)."""
+    count, chosen = members.shape[2], None if scored is None else frames.select(scored)
+
+    def squares(other: Tensor) -> Tensor:
+        gap = members - other if chosen is None else chosen.only(members - other)
+        # As one axis, the compiler keeps their order: all the pairs of a strip are taken while it is in the cache.
+        lengths = torch.linalg.vector_norm((gap if scale is None else gap * scale).flatten(1, 2), dim=-1)
+        return lengths.double().square().unflatten(1, (-1, count))
+
     shifts = range(1, 1 + count // 2)
-    if plain:
-        others = (members.roll(-shift, 2) for shift in shifts)
-    else:
-        # Eagerly each roll would be a copy.
-        ring = torch.cat([members, members[:, :, : count // 2]], 2)
-        members, others = ring[:, :, :count], (ring.narrow(2, shift, count) for shift in shifts)
-    yield members - target
-    yield from (members - other for other in others)
+    if frames.plain:
+        return [squares(target), *(squares(members.roll(-shift, 2)) for shift in shifts)]
+    # Eagerly each roll would be a copy.
+    ring = torch.cat([members, members[:, :, : count // 2]], 2)
+    members = ring[:, :, :count]
+    return [squares(target), *(squares(ring.narrow(2, shift, count)) for shift in shifts)]

@@ -56,9 +56,9 @@ class Quantity:
         blocks, members = frames.blocks(self.pool, self.stride), unmasked_members(frames)
         if self.pooling == "mean" and not self.is_clipped:
             # Errors hold no offset, which would cost the sums their digits.
-            return list(blocks.pooled(members - frames.unmasked_target, "mean"))
-        pooled, target = (self._clipped(blocks.pooled(values, self.pooling)) for values in (members, frames.target))
-        return list(pooled - target)
+            return list(blocks.pooled(members - frames.unmasked_target, "mean", "errors").unbind())
+        pooled = self._clipped(blocks.pooled(members, self.pooling, "members"))
+        return list((pooled - self._clipped(blocks.field("target", self.pooling))).unbind())
 
     def reducer(self, frames: Frames) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         """What adds up a map like those of `errors`, and the summed weight of its places."""

@@ -129,7 +129,9 @@ def _require_one_probability(events: int, options: dict[str, Any]) -> None:
             "Build a metric for each."
         )
     if "M" in str(options["layout"]):
-        raise ValueError("With `probabilities=True` there are no members, so take the M out of `layout`.")
+        raise ValueError(
+            "`probabilities=True` does not take `layout` with M, since there are no members. Leave it out."
+        )
     if options.get("denormalize") is not None:
         raise ValueError(
             "`probabilities=True` does not take `denormalize`, which would scale the probabilities too. "
