@@ -53,9 +53,14 @@ class Estimate:
         for dim in first.dims:
             if not all(part.indexes[dim].equals(first.indexes[dim]) for part in parts):
                 labels = list(dict.fromkeys(label for part in parts for label in part[dim].values.tolist()))
-                parts = [part.reindex({dim: labels}, fill_value={"present": False, "unit": ""}) for part in parts]
+                parts = [
+                    _filled(part, present=True).reindex({dim: labels}, fill_value={"present": False, "unit": ""})
+                    for part in parts
+                ]
+        if any("low" in part for part in parts):
+            parts = [_filled(part, low=math.nan, high=math.nan) for part in parts]
         data = xr.concat(parts, "model", data_vars="all", coords="minimal", compat="override", join="override")
-        data = data.assign_coords(model=list(datasets))
+        data = _filled(data, low=math.nan, high=math.nan, present=True).assign_coords(model=list(datasets))
         return cls(key, data, first.attrs.get("better", ""), first.attrs.get("perfect"))
 
     @property
@@ -142,9 +147,8 @@ def _unchecked(label: Any, axis: str) -> Any:
 def _part(dataset: xr.Dataset, key: str, overall: bool, paired: bool) -> xr.Dataset:
     name = variable_name(key) + "_overall" * overall
     value = dataset[name]
-    missing = value.variable.copy(data=np.broadcast_to(math.nan, value.shape))
-    variables = {"value": value.variable, "present": missing.copy(data=np.broadcast_to(True, value.shape))}
-    variables |= {end: dataset.variables.get(f"{name}_{end}", missing) for end in ("low", "high")}
+    variables = {"value": value.variable}
+    variables |= {end: dataset.variables[f"{name}_{end}"] for end in ("low", "high") if f"{name}_{end}" in dataset}
     if paired:
         variables["replicates"] = xr.Variable(("replicate", *value.dims), dataset.variables[f"{name}_replicates"].data)
         variables["blocks"] = dataset.variables[f"{name}_blocks"]
@@ -154,6 +158,13 @@ def _part(dataset: xr.Dataset, key: str, overall: bool, paired: bool) -> xr.Data
         dim: axis for dim in value.dims if dim == f"{variable_name(key)}_{(axis := value[dim].attrs.get('long_name'))}"
     }
     return xr.Dataset(variables, coords | {"unit": unit}).rename(plain)
+
+
+def _filled(data: xr.Dataset, **defaults: Any) -> xr.Dataset:
+    """With one value for each of those variables that it lacks. They take no memory, which counts for maps."""
+    like = data["value"]
+    missing = {name: (like.dims, np.broadcast_to(x, like.shape)) for name, x in defaults.items() if name not in data}
+    return data.assign(missing)
 
 
 def cell_axes(values: xr.DataArray) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Scores by leads, as gains on a baseline."""
 
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -94,8 +95,7 @@ def draw_scorecard(
     if len(rows) < len(card.rows):
         warnings.warn(f"Only {len(rows)} of {len(card.rows)} rows are drawn. Pass fewer `keys`, or pick labels, as "
                       "with region= or channel=.", stacklevel=3)  # fmt: skip
-    has_one_key = len({row.key for row in rows}) == 1 and all(row.place for row in rows)
-    names = [row.place if has_one_key else joined(row.key, row.place) for row in rows]
+    shared, names = _names(rows)
     count, columns = len(card.models), len(card.columns)
     width = columns * (0.5 if columns <= _MOST_NUMBERED_COLUMNS else 0.16) + (1.3 + 0.07 * max(map(len, names))) / count
     size = (max(width, 3.2 + 1.5 / count), max(1.3 + 0.2 * len(rows), 2.2))
@@ -104,7 +104,7 @@ def draw_scorecard(
             image = _draw_card(axes, card, position, [row.position for row in rows])
             name_ticks(axes.yaxis, names, len(names))
             axes.tick_params(length=0, labelleft=position == 0 or ax is not None)
-            title = f"{model} against {baseline}" + f": {rows[0].key}" * has_one_key
+            title = f"{model} against {baseline}" + f"\n{shared}" * bool(shared)
             marks = "\n▲ better, ▼ worse, by the paired 95% interval" * bool(card.tested.any())
             axes.set(title=literal(title), xlabel=literal(lineup.lead_title(lead_unit)) + marks)
         parents = every_axes if count > 1 else every_axes[0]
@@ -112,6 +112,14 @@ def draw_scorecard(
             image, ax=parents, extend="both", label="gain (%)", shrink=min(1, 3 / size[1]), anchor=(0, 1)
         )
     return axes.get_figure(root=True)  # type: ignore[return-value]
+
+
+def _names(rows: Sequence[CardRow]) -> tuple[str, list[str]]:
+    """The words that all rows start with, and the rest of each row's name."""
+    parts = [joined(row.key, row.place).split(", ") for row in rows]
+    words = zip(*(own[:-1] for own in parts), strict=False)
+    shared = [same[0] for same in itertools.takewhile(lambda same: len(set(same)) == 1, words)]
+    return joined(*shared), [joined(*own[len(shared) :]) for own in parts]
 
 
 def _draw_card(axes: Axes, card: Scorecard, model: int, rows: list[int]) -> Any:
@@ -136,7 +144,7 @@ def _draw_card(axes: Axes, card: Scorecard, model: int, rows: list[int]) -> Any:
     last = len(card.columns) - 1
     ticks = every_few(last + 1, _MOST_NUMBERED_COLUMNS)
     if card.columns[-1] == OVERALL and not has_numbers:
-        ticks = [*(tick for tick in ticks if tick < last - 2), last]
+        ticks = [*(tick for tick in ticks[1:] if tick < last - 2), last]
     axes.set_xticks(ticks, [literal(card.column_texts[tick]) for tick in ticks])
     axes.grid(False)
     axes.spines[:].set_visible(False)
