@@ -125,6 +125,14 @@ def test_too_many_plots_are_thinned_with_a_warning(monkeypatch):
         assert [axes.get_title()[-1] for axes in metric.plot().axes] == ["0", "4", "8"]
 
 
+def test_weather_keeps_its_headline_channels_when_thinned(monkeypatch):
+    monkeypatch.setattr("stfmetrics.report.plotting._MOST_PANELS", 3)
+    metric = stf.MAE(layout="BTC", channels=["z_50", "z_500", "z_850", "t_50", "t2m", "tp"])
+    metric.update(NOISE[:, :, 0, 0, :6], np.zeros((12, 3, 6)))
+    with pytest.warns(UserWarning, match="Only 3 of 6"):
+        assert [axes.get_title() for axes in metric.plot().axes] == ["MAE, z_50", "MAE, z_500", "MAE, t2m"]
+
+
 def test_a_scorecard_shows_the_skill_and_marks_where_it_is_sure(results):
     axes, _ = stf.scorecard(results).axes
     skill = {overall: stf.skill(*results.values(), overall=overall) for overall in (False, True)}
@@ -157,5 +165,5 @@ def test_names_stay_text_in_figures():
     assert [text.get_text().replace(r"\$", "$") for text in figure.axes[0].get_legend().get_texts()] == ODD_NAMES
     results = {name: odd_result(0.1 * position) for position, name in enumerate(ODD_NAMES[1:3], 1)}
     # An unknown command in a formula would raise.
-    for one in (figure, stf.scorecard(results), stf.plot(results, along="region")):
+    for one in (figure, stf.scorecard(results), stf.plot(results, along="region"), stf.plot(results)):
         one.draw_without_rendering()

@@ -102,6 +102,8 @@ def _arrays(key: str, score: Score, unit: str, replicates: bool) -> Iterator[tup
     """A score's variables: the suffix of the name, whether it is overall, the values and the attributes."""
     units = {"units": unit} if unit else {}
     about: dict[str, Any] = {"key": key, "long_name": score.settings["metric"], **units}
+    if score.is_map:
+        about["per_cell"] = 1
     if score.perfect is not None:
         about["perfect"] = score.perfect
     if score.higher_is_better is not None:

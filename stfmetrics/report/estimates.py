@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,10 +18,6 @@ from stfmetrics.report.labels import label_text
 from stfmetrics.results.result import CURVE_AXES
 
 Place = dict[str, Label]
-_HEADLINES = [
-    re.compile(names, re.IGNORECASE)
-    for names in ("(z|geopotential)_?500", "(t|temperature)_?850", "t2m|2t|2m_temperature", "u10|10u|10m_u_.*")
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +29,8 @@ class Estimate:
     #: "higher", "lower" or "".
     better: str
     perfect: float | None
+    #: The axes of a map. Any other score has none.
+    cells: tuple[str, ...]
 
     @classmethod
     def of(cls, datasets: Mapping[str, xr.Dataset], key: str, *, overall: bool, paired: bool) -> "Estimate":
@@ -61,16 +58,12 @@ class Estimate:
             parts = [_filled(part, low=math.nan, high=math.nan) for part in parts]
         data = xr.concat(parts, "model", data_vars="all", coords="minimal", compat="override", join="override")
         data = _filled(data, low=math.nan, high=math.nan, present=True).assign_coords(model=list(datasets))
-        return cls(key, data, first.attrs.get("better", ""), first.attrs.get("perfect"))
+        cells = cell_axes(first) if first.attrs.get("per_cell") else ()
+        return cls(key, data, first.attrs.get("better", ""), first.attrs.get("perfect"), cells)
 
     @property
     def models(self) -> list[str]:
         return self.data["model"].values.tolist()
-
-    @cached_property
-    def cells(self) -> tuple[str, ...]:
-        """The axes of a map. Any other score has none."""
-        return cell_axes(self.data["value"])
 
     @cached_property
     def axes(self) -> dict[str, Labels]:
@@ -168,45 +161,9 @@ def _filled(data: xr.Dataset, **defaults: Any) -> xr.Dataset:
 
 
 def cell_axes(values: xr.DataArray) -> tuple[str, ...]:
-    return next((cells for cells in (("y", "x"), ("point",)) if values.dims[-len(cells) :] == cells), ())
+    return ("point",) if values.dims[-1] == "point" else ("y", "x")
 
 
 def places(axes: Mapping[str, Labels]) -> Iterator[Place]:
     """Every combination of labels, in the order of a flattened array."""
     return (dict(zip(axes, labels, strict=True)) for labels in itertools.product(*axes.values()))
-
-
-def spread(count: int, most: int) -> list[int]:
-    """At most so many positions, evenly spaced from the first to the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
-
-
-def every_few(count: int, most: int) -> list[int]:
-    """The first position and every n-th, which for leads such as 6, 12, 18 keeps round numbers."""
-    step = 1 if count <= most else math.ceil(count / (most - 1))
-    return sorted({0, *range(step - 1, count, step)})[:count]
-
-
-def telling(axis: str, labels: Labels, most: int) -> list[int]:
-    """The positions of at most so many labels: the channels that weather papers print, and then an even choice."""
-    known = [n for name in _HEADLINES for n, x in enumerate(labels) if axis == "channel" and name.fullmatch(str(x))]
-    others = [position for position in range(len(labels)) if position not in known]
-    return sorted([*known, *(others[n] for n in spread(len(others), max(most - len(known), 0)))][:most])
-
-
-def thinned(axes: Mapping[str, Labels], most: int) -> dict[str, Labels]:
-    """Fewer labels, for at most so many places. Outer axes, such as the region, give way first."""
-    kept = {}
-    for axis, labels in reversed(list(axes.items())):
-        kept[axis] = tuple(labels[position] for position in telling(axis, labels, max(most, 1)))
-        most //= max(len(kept[axis]), 1)
-    return {axis: kept[axis] for axis in axes}
-
-
-def fair_share(needs: list[int], budget: int) -> int:
-    """The most that any one may take, if all together are to stay within a budget. It is at least 1."""
-    for served, need in enumerate(sorted(needs)):
-        if need * (len(needs) - served) > budget:
-            return max(budget // (len(needs) - served), 1)
-        budget -= need
-    return max([1, *needs])

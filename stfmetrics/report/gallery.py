@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import xarray as xr
 
 from stfmetrics.report.cartography import canvas_of
-from stfmetrics.report.estimates import cell_axes, fair_share, spread, telling
+from stfmetrics.report.estimates import cell_axes
 from stfmetrics.report.labels import joined, label_text, lead_text, with_unit
 from stfmetrics.report.lineup import Lineup
 from stfmetrics.report.panels import OUTLIERS, MapPanel, Panel, Plan, Style
 from stfmetrics.report.shading import Shading
+from stfmetrics.report.thinning import fair_share, spread, telling
 
 MOST_PLOTS_BY_LEAD = 32
 _MOST_OTHER_PLOTS = 12

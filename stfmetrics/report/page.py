@@ -15,7 +15,7 @@ import xarray as xr
 from markupsafe import Markup
 
 import stfmetrics
-from stfmetrics.report.estimates import Estimate, every_few
+from stfmetrics.report.estimates import Estimate
 from stfmetrics.report.gallery import example_section, sections_of
 from stfmetrics.report.labels import LEVEL, gain_text, label_text, number_text, unit_text
 from stfmetrics.report.lineup import Lineup
@@ -24,6 +24,7 @@ from stfmetrics.report.pictures import picture_of
 from stfmetrics.report.scorecards import Scorecard
 from stfmetrics.report.sheets import sheets_of
 from stfmetrics.report.tables import rows_of
+from stfmetrics.report.thinning import every_few
 from stfmetrics.report.verdicts import verdicts_of
 from stfmetrics.results.result import Result
 

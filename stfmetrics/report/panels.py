@@ -11,9 +11,10 @@ import numpy as np
 
 from stfmetrics.core.options import Labels
 from stfmetrics.report.cartography import Canvas, canvas_of
-from stfmetrics.report.estimates import Estimate, Place, places, thinned
+from stfmetrics.report.estimates import Estimate, Place, places
 from stfmetrics.report.labels import joined, place_text, with_unit
 from stfmetrics.report.shading import Shading
+from stfmetrics.report.thinning import thinned
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then some of Paul Tol's.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933", "#777777")

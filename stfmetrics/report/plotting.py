@@ -16,10 +16,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from stfmetrics.report.drawing import LOOK, draw, line_look, literal
-from stfmetrics.report.estimates import fair_share
 from stfmetrics.report.labels import joined
 from stfmetrics.report.lineup import Keys, Lineup
 from stfmetrics.report.panels import HeatPanel, LinePanel, MapPanel, Panel, Plan, model_styles
+from stfmetrics.report.thinning import fair_share
 
 _MOST_PANELS = 36
 # In inches.

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 
 from stfmetrics.core.options import Label
 from stfmetrics.report.drawing import literal, name_ticks
-from stfmetrics.report.estimates import Estimate, every_few, places, spread
+from stfmetrics.report.estimates import Estimate, places
 from stfmetrics.report.labels import OVERALL, gain_text, joined, label_text, place_text
 from stfmetrics.report.lineup import Keys, Lineup, Results
 from stfmetrics.report.plotting import some_axes
 from stfmetrics.report.shading import Shading
+from stfmetrics.report.thinning import every_few, spread
 
 _MOST_ROWS = 150
 _MOST_NUMBERED_COLUMNS = 13

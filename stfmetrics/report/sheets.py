@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from stfmetrics.core.options import Label, Labels
-from stfmetrics.report.estimates import spread
 from stfmetrics.report.labels import joined, place_text
+from stfmetrics.report.thinning import spread
 
 _ROWS_OF_ONE_SHEET = 40
 _MOST_ROWS_OF_A_SHEET = 120
