@@ -201,7 +201,9 @@ def _open_zarr(url: str, path: str) -> list[Stored]:
         if array.dtype.kind in "iuf" and array.fill_value:
             attrs.setdefault("_FillValue", array.fill_value)
         dtype = array.dtype if array.dtype.kind != "T" else object
-        fetch = lambda key: np.asarray(array[key], dtype)  # noqa: E731
+        # Every variable asks for the coordinates, and in a remote store each time would be a request.
+        is_axis, whole = list(dims or ()) == [array.basename], cache(lambda: array[:])
+        fetch = lambda key: np.asarray((whole() if is_axis else array)[key], dtype)  # noqa: E731
         return on_demand(dims if dims and all(dims) else None, array.shape, dtype, fetch, attrs, array.chunks)
 
     def absent_chunks(array: Any) -> int:

@@ -135,7 +135,7 @@ def _is_monthly(line: Timeline, at_least: int, with_gaps: bool = False) -> bool:
     """Whether it has one time in a month, on about the same day of each. `with_gaps`, no two need be neighbours."""
     if not line.has("valid") or not line.is_dated:
         return False
-    times = np.unique(line.table.valid)
+    times = line.table.valid.drop_duplicates().sort_values().to_numpy()
     if len(times) < at_least or (np.diff(times) < _SHORTEST_MONTH).any():
         return False
     days = dates.date_part(times, line.calendar, "day")

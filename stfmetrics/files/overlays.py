@@ -54,7 +54,7 @@ class Overlays:
 
     def regions(self, given: Any) -> dict[str, np.ndarray]:
         """From a map of region numbers, from masks along a labelled axis, or from one mask in each variable."""
-        location = one_file(given, "--regions")
+        location = one_file(Location.of(given, "--regions"))
         if location.variable:
             variables = [self._opener.variable(location.items[0], location.pattern, location.variable)]
         else:
@@ -74,7 +74,7 @@ class Overlays:
         return dict(regions)
 
     def _single(self, given: Any, option: str) -> tuple[Stored, np.ndarray]:
-        location = one_file(given, option)
+        location = one_file(Location.of(given, option))
         stored = self._opener.close_later(self._opener.variable(location.items[0], location.pattern, location.variable))
         values, _ = self._layers(stored)
         if len(values) > 1:
@@ -96,8 +96,8 @@ class Overlays:
         return decode(picker.pick(raw.reshape(1, 1, -1, *raw.shape[-len(dims) :])), False)[0, 0], places.channels
 
 
-def one_file(given: Any, option: str) -> Location:
-    if len((location := Location.of(given, option)).items) > 1:
+def one_file(location: Location) -> Location:
+    if len(location.items) > 1:
         raise ValueError(f"{location} must be one file. Narrow the pattern.")
     return location
 

@@ -148,19 +148,22 @@ def _named_slots(lists: Mapping[str, Sequence[str]], locations: Mapping[str, Loc
     return slots
 
 
-def _locate(role: str, catalogues: Mapping[str, Catalogue], slots: Sequence[Mapping[str, str]]) -> list[Location]:
-    catalogue, names = catalogues[role], []
+def _locate(role: str, catalogues: Mapping[str, Catalogue], slots: Sequence[dict[str, str]]) -> list[Location]:
+    """An input that names no variables has them under another input's names. Each slot gains the one that is found."""
+    catalogue = catalogues[role]
     for slot in slots:
         wanted = [slot[role]] if role in slot else list(slot.values())
         if found := [name for name in wanted if name in catalogue]:
-            names.append(found[0])
+            slot[role] = found[0]
             continue
-        # A lone variable may go by another name, unless another input shows that name to mean something else.
-        is_lone = len(slots) == 1 and role not in slot and catalogue.has_one_field
-        if is_lone and not any(catalogue.fields[0] in catalogues[other] for other in slot):
-            return [catalogue.location]
-        raise catalogue.lacks(wanted[0])
-    return catalogue.narrowed(names)
+        if len(slots) > 1 or role in slot or not catalogue.has_one_field:
+            raise catalogue.lacks(wanted[0])
+        # A lone variable may go by another name, unless some input has both names.
+        slot[role] = catalogue.fields[0]
+        if any(slot[role] in other and wanted[0] in other for other in catalogues.values()):
+            raise catalogue.lacks(wanted[0])
+        return [catalogue.location]
+    return catalogue.narrowed([slot[role] for slot in slots])
 
 
 def has_levels(places: Places) -> bool:

@@ -127,7 +127,7 @@ def _open(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStack, 
     compared = {f"model {name}": (location, forecast_axes) for name, location in models.items()}
     compared[TRUTH], further = (Location.of(request.truth, TRUTH), truth_axes), {}
     if request.climatology is not None:
-        further[CLIMATOLOGY] = one_file(request.climatology, "--climatology"), partial(climatology_axes, cell_axes=2)
+        further[CLIMATOLOGY] = Location.of(request.climatology, "--climatology"), partial(climatology_axes, cell_axes=2)
     needs, quantities = recipe.needs, []
     rules = {"takes_all": needs.all_variables, "picks_one": bool(needs.standard_names)}
     for located in pair_variables(compared, further, opener, notes, **rules):
@@ -142,7 +142,7 @@ def _open(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStack, 
             one.forecasts[name] = opened(location, find_axes=forecast_axes, timing=request.timing, is_forecast=True)
         if further:
             axes = partial(climatology_axes, cell_axes=len(one.truth.places.shape))
-            one.climatology = opened(located[CLIMATOLOGY], find_axes=axes)
+            one.climatology = opened(one_file(located[CLIMATOLOGY]), find_axes=axes)
         quantities.append(one)
     quantities.sort(key=lambda one: _position(one.name, recipe.chosen.get("channels")))
 
