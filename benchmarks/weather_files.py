@@ -15,7 +15,7 @@ from benchmarks.timing import against, best_times, in_mode, print_header, print_
 LEVELS = [500, 700, 850]
 ON_LEVELS = ["geopotential", "temperature", "u_component_of_wind", "v_component_of_wind", "specific_humidity"]
 AT_SURFACE = ["2m_temperature", "10m_u_component_of_wind", "10m_v_component_of_wind", "mean_sea_level_pressure", "tp"]
-STEP = pd.Timedelta(hours=12)
+STEP, BATCH = pd.Timedelta(hours=12), 16
 CELLS = ["latitude", "longitude"]
 
 
@@ -44,7 +44,7 @@ def stores(folder):
 
 
 def script(folder, regions):
-    """What a careful user writes: a start at a time, with every region's weighted mean in one matrix product."""
+    """What a careful user writes: a start at a time, and every region's weighted mean in one matrix product."""
     forecasts, truth, normals = stores(folder)
     lat, lon = truth.latitude.values, truth.longitude.values
     masks = np.stack(
@@ -58,11 +58,15 @@ def script(folder, regions):
         return data.map(lambda one: xr.dot(one, weights, dim=CELLS, optimize=True).astype(float))
 
     sums = dict.fromkeys(["squared", "absolute", "error", "pp", "tt", "pt"], 0)
-    for time in forecasts.time:
+    for position, time in enumerate(forecasts.time):
+        if position % BATCH == 0:
+            # Neighbouring starts share their truth, and picking frames is far faster in memory than in the store.
+            needed = np.unique(forecasts.time[position : position + BATCH] + forecasts.prediction_timedelta)
+            observed = truth.sel(time=slice(needed[0], needed[-1])).load()
+            usual = normals.sel(dayofyear=np.unique(observed.time.dt.dayofyear)).load()
         p = forecasts.sel(time=time, drop=True).load()
         valid = (time + p.prediction_timedelta).drop_vars("time")
-        t = truth.sel(time=valid).load()
-        normal = normals.sel(hour=valid.dt.hour, dayofyear=valid.dt.dayofyear).load()
+        t, normal = observed.sel(time=valid), usual.sel(hour=valid.dt.hour, dayofyear=valid.dt.dayofyear)
         error, p, t = p - t, p - normal, t - normal
         for name, values in zip(sums, (error * error, abs(error), error, p * p, t * t, p * t), strict=True):
             sums[name] = sums[name] + mean(values.reset_coords(drop=True)) / forecasts.sizes["time"]
