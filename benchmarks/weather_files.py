@@ -110,7 +110,7 @@ def main():
             # An earlier run has filled the cache.
             require_agreement(in_mode("compiled", partial(ours, folder, "all"))(), script(folder, None))
             calls = [partial(ours, folder, "all"), partial(script, folder, None), partial(reading, folder)]
-            own, theirs, read = best_times(dict(enumerate(calls)), torch.device("cpu"), rounds=0).values()
+            own, theirs, read = best_times(dict(enumerate(calls)), torch.device("cpu"), rounds=1).values()
         size = 4e-9 * 20 * (2 * shape[0] - 2) * np.prod(shape)
         times = (f"{x:.2f}" for x in (size, own, theirs, read))
         print_row(f"{name}, {shape[1]} starts, {shape[2]} leads", *times, against(theirs / own, 2), f"{own / read:.2f}")

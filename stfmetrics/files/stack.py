@@ -16,6 +16,9 @@ from stfmetrics.files.source import Source
 
 Check = Callable[[np.ndarray, np.ndarray], None]
 
+# Smaller frames cost mostly Python's time, for which threads would only compete.
+_THREADED_BYTES = 8 * 2**20
+
 
 class Stack:
     """One input's variables, as frames of (member, channel, *cells). One that a frame lacks is NaN there.
@@ -60,8 +63,8 @@ class Stack:
             if (present := own != ABSENT).any():
                 out[slice(None) if present.all() else present] = self._read_variable(position, own[present])
 
-        threads = torch.get_num_threads() if all(one.sample.is_thread_safe for one in self.sources) else 1
-        with ThreadPoolExecutor(threads) as pool:
+        is_shared = self.frame_bytes > _THREADED_BYTES and all(one.sample.is_thread_safe for one in self.sources)
+        with ThreadPoolExecutor(torch.get_num_threads() if is_shared else 1) as pool:
             list(pool.map(fill, range(len(ends)), self.parts[frames].T, np.split(values, ends[:-1], 2)))
         return values
 
