@@ -89,7 +89,9 @@ def main() -> None:
     scores = ScoreCallback(suite, log=["rmse/*global/*", "acc/*global/z500"])
     logger = CSVLogger(".")
     quiet = dict.fromkeys(["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False)
-    trainer = lightning.Trainer(max_epochs=4, devices=1, logger=logger, log_every_n_steps=10, callbacks=[scores], **quiet)
+    trainer = lightning.Trainer(
+        max_epochs=4, devices=1, logger=logger, log_every_n_steps=10, callbacks=[scores], **quiet
+    )
     training, validation = (
         Forecasts(record, by_hour, range(a, b - len(HOURS))) for a, b in ((0, split), (split, STEPS))
     )

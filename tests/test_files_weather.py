@@ -190,7 +190,7 @@ def test_a_built_preset_keeps_its_channels_order_and_must_fit_the_grid():
     result = stf.score(forecast, truth, built)["model"]
     assert result.per_lead["bias"][0, 0].tolist() == pytest.approx([5, 1, 2, 3, 4])
     with pytest.raises(ValueError, match="another `lat` than the truth has, which runs from 60 to -60"):
-        stf.score(forecast, truth.sortby(-truth.lat), stf.presets.weather(lat=truth.lat.values, per_cell=True))
+        stf.score(forecast, truth.sortby(-truth.lat), built)
 
 
 def test_maps_of_a_cropped_projected_grid_have_its_coordinates(reporting):
