@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stfmetrics as stf
-from stfmetrics.files import source, stream
+from stfmetrics.files import source, stack, stream
 from stfmetrics.files.stored import Stored
 from tests import producers
 from tests import test_cli_support as support
@@ -96,6 +96,13 @@ def test_each_variable_may_have_files_of_its_own(command):
     assert len(run.inputs["the truth"]) == 6
     forecast.isel(init_time=4).drop_vars("tp").to_netcdf("run4.nc")
     assert "run4.nc has 'z' and no variable 'tp'" in command.refused(line)
+
+
+def test_large_zarr_variables_are_read_in_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(stack, "_THREADED_BYTES", 0)
+    for name, data in zip(("model", "truth"), pair(), strict=True):
+        data.to_zarr(tmp_path / f"{name}.zarr", consolidated=False)
+    assert biases(stf.score(f"{tmp_path}/model.zarr:z,t2m,tp", tmp_path / "truth.zarr")["model"]) == ERRORS
 
 
 @pytest.mark.parametrize(

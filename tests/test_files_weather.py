@@ -224,6 +224,23 @@ def test_maps_of_a_cropped_projected_grid_have_its_coordinates(reporting):
     np.testing.assert_array_equal(run.example.sel(model="persistence", lead=3)[0], kept.sel(time=start))
 
 
+def test_lone_variables_pair_whatever_their_names_and_pick_their_own_climatology():
+    forecast, truth = pair()
+    options = {"preset": "weather", "climatology": truth.mean("time")}
+    masks = stf.weather.regions(truth.lat.values, truth.lon.values, ["tropics"])
+    renamed = stf.score(forecast.t2m.rename("tas"), truth.t2m, regions=masks, **options)["model"]
+    whole = stf.score(forecast, truth, regions="tropics", **options)["model"]
+    torch.testing.assert_close(renamed.per_lead["acc"], whole.per_lead["acc"][..., 3:4])
+
+
+def test_curves_and_an_index_have_no_maps():
+    forecast, truth = (one.tp for one in pair())
+    keys = stf.score(forecast.expand_dims(member=2), truth, "ensemble", maps=True)["model"].scores
+    assert "crps_map" in keys and "rank_histogram" in keys and "rank_histogram_map" not in keys
+    with pytest.raises(ValueError, match="`maps` needs a grid or points"):
+        stf.score(forecast.mean(["lat", "lon"]), truth.mean(["lat", "lon"]), maps=True)
+
+
 def test_jobs_that_differ_in_maps_levels_or_protocol_do_not_merge(command):
     line = command.saved(*pair(), WEATHER)
     command.run(f"{line} --shard 0/2", "first")

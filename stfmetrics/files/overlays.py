@@ -53,7 +53,9 @@ class Overlays:
         return in_square_km(values, units_of(stored.variable.attrs) or "km2", stored.path)
 
     def regions(self, given: Any) -> dict[str, np.ndarray]:
-        """From a map of region numbers, from masks along a labelled axis, or from one mask in each variable."""
+        """From a map of region numbers, from masks along a labelled axis, or from masks by variable or in a dict."""
+        if isinstance(given, dict):
+            return {name: self.mask(one, f"--regions {name}") for name, one in given.items()}
         location = one_file(Location.of(given, "--regions"))
         if location.variable:
             variables = [self._opener.variable(location.items[0], location.pattern, location.variable)]

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from stfmetrics.files.axes import Axes
 from stfmetrics.files.formats import Opener, main_variables
@@ -34,7 +35,7 @@ class Catalogue:
     def __contains__(self, name: str) -> bool:
         return name.lstrip("/") in self._holders
 
-    @property
+    @cached_property
     def fields(self) -> list[str]:
         """The variables that look like forecasts or observations, at the surface or on levels."""
         return list(dict.fromkeys(name for found in self._kinds.values() for name in self._fields_among(found)))
@@ -109,24 +110,37 @@ def pair_variables(
     if not takes_all and not is_dataset and all(len(names) == 1 for names in lists.values()):
         return [as_given]
     catalogues = {role: Catalogue(*given, opener, notes) for role, given in inputs.items()}
-    leading, *others = (catalogues[role] for role in compared)
+    alike = [catalogues[role] for role in compared]
     if any(len(names) > 1 or role in compared for role, names in lists.items()):
         slots = _named_slots(lists, as_given)
+    elif not takes_all and _has_one_main_field(alike):
+        return [as_given]
+    elif all(one.has_one_field for one in alike):
+        slots = _named_slots({role: catalogues[role].fields[:1] for role in compared} | lists, as_given)
+        return [as_given | {role: _locate(role, catalogues, slots)[0] for role in further}]
     else:
-        theirs = [set(other.fields) for other in others]
-        shared = [name for name in leading.fields if all(name in fields for fields in theirs)]
-        if not takes_all and not leading.is_ambiguous and (len(shared) < 2 or shared != leading.fields):
-            return [as_given]
-        if not shared and all(one.has_one_field for one in (leading, *others)):
-            return [as_given]
-        if not shared:
-            raise next((one for one in others if leading.fields[0] not in one), others[-1]).lacks(leading.fields[0])
-        slots = _named_slots({next(iter(compared)): shared if takes_all else leading.fields} | lists, as_given)
-        offered = dict.fromkeys(name for one in (leading, *others[:-1]) for name in one.fields)
-        if left_out := [name for name in offered if name not in shared]:
-            notes.facts["Variables left out"] = f"{', '.join(left_out)}, which not every file has"
+        names = _shared_fields(alike, notes) if takes_all else alike[0].fields
+        slots = _named_slots({next(iter(compared)): names} | lists, as_given)
     located = {role: _locate(role, catalogues, slots) for role in inputs}
     return [{role: own[position] for role, own in located.items()} for position in range(len(slots))]
+
+
+def _has_one_main_field(catalogues: Sequence[Catalogue]) -> bool:
+    """Whether the first has one variable with the most axes, and no others that every input has too."""
+    first, *others = catalogues
+    is_all_shared = len(first.fields) > 1 and all(set(first.fields) <= set(other.fields) for other in others)
+    return not first.is_ambiguous and not is_all_shared
+
+
+def _shared_fields(catalogues: Sequence[Catalogue], notes: Notes) -> list[str]:
+    first, *others = catalogues
+    if not (shared := [name for name in first.fields if all(name in other.fields for other in others)]):
+        raise next(one for one in others if first.fields[0] not in one.fields).lacks(first.fields[0])
+    # The truth, which is last, often holds far more than was forecast.
+    offered = dict.fromkeys(name for one in (first, *others[:-1]) for name in one.fields)
+    if left_out := [name for name in offered if name not in shared]:
+        notes.facts["Variables left out"] = f"{', '.join(left_out)}, which not every file has"
+    return shared
 
 
 def _named_slots(lists: Mapping[str, Sequence[str]], locations: Mapping[str, Location]) -> list[dict[str, str]]:

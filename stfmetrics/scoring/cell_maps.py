@@ -10,6 +10,7 @@ import torch
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.suite import Suite
 from stfmetrics.files.domain import Domain
+from stfmetrics.results.result import CURVE_AXES
 
 # A map shows every region, and each of its cells pools all the samples.
 _NOT_FOR_MAPS = ("regions", "bootstrap", "average", "per_cell")
@@ -17,12 +18,13 @@ _DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
 
 
 def add_maps(suite: Suite) -> None:
-    """Give each score that is formed cell by cell a twin, `<key>_map`."""
+    """Give each score that is formed cell by cell a twin, `<key>_map`. A histogram of each cell would be no map."""
     maps: dict[str, BaseDailyMetric] = {}
     for key, member in suite.items(keep_base=True):
         assert isinstance(member, BaseDailyMetric)
         options = {name: value for name, value in member.given_options.items() if name not in _NOT_FOR_MAPS}
-        if not member.setup.per_cell and type(member)(**options).has_map:
+        is_curve = not set(member.axes).isdisjoint(CURVE_AXES)
+        if not is_curve and not member.setup.per_cell and type(member)(**options).has_map:
             maps[f"{key}_map"] = type(member)(per_cell=True, **options)
     if not maps and not any(member.setup.per_cell for member in suite.members.values()):
         raise ValueError(

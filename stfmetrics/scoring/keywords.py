@@ -50,6 +50,8 @@ def require_consistent(request: Request, recipe: Recipe) -> None:
 
 def score_keywords(request: Request, recipe: Recipe, parts: Assembly, maps: Overlays, notes: Notes) -> dict[str, Any]:
     domain, settings = parts.domain, request.settings or {}
+    if request.maps and not domain.reference.dims:
+        raise ValueError(f"--maps needs a grid or points, and {domain.reference.stored.path} has none. Leave it out.")
     options = {**settings, "leads": parts.aligned.schedule.leads}
     options |= {"bootstrap": request.bootstrap} if request.bootstrap else {}
     options |= {"groups": _GROUPS[request.group_by][0]} if request.group_by else {}
