@@ -66,6 +66,7 @@ def main():
         "validate, CSV": (False, CSVLogger),
         "validate, TensorBoard": (False, TensorBoardLogger),
         "fit, CSV and a checkpoint": (True, CSVLogger),
+        "fit, TensorBoard and a checkpoint": (True, TensorBoardLogger),
     }
     for name, case in ((name, case) for name, case in cases.items() if chosen(name)):
         bare = min(seconds(*case, log="RMSE/v0", log_leads=[]) for _ in range(3))
