@@ -24,7 +24,5 @@ def cells_by_bin(frames: Frames, choice: Tensor, bins: int) -> Tensor:
     index = stored(index, cheap=True).unflatten(1, (-1, _DEPTH, _LANES))
     word, one = index >> 2, torch.ones_like(index) << ((index & 3) << 3)
     words = [one.where(word == number, 0).sum(2, dtype=torch.int32).flatten(1) for number in range(-(-bins // _BYTES))]
-    # All four bytes of a word in one reduction, which keeps the code short.
-    places = torch.arange(0, 8 * _BYTES, 8, dtype=torch.int32, device=frames.device)[:, None]
-    counts = [(packed[:, None] >> places & 255).sum(2, dtype=torch.int32) for packed in words]
-    return torch.cat(counts, 1)[:, None, :bins].double()
+    counts = (words[number // _BYTES] >> 8 * (number % _BYTES) & 255 for number in range(bins))
+    return torch.stack([values.sum(1, dtype=torch.int32) for values in counts], -1)[:, None].double()
