@@ -56,7 +56,8 @@ nav:
       - Scoring files: files.md
       - How files are read: reading.md
       - Results and reports: results.md
-      - Regions, intervals and ensembles: regions-and-intervals.md
+      - Regions and intervals: regions-and-intervals.md
+      - Ensembles and probabilities: ensembles.md
       - Writing your own score: own-score.md
       - Moving from other code: migrating.md
   - Fields:

@@ -130,11 +130,12 @@ def sevir(*, protocol: str = "standard", data_range: float = BYTE_RANGE, only: O
     data_range = check.number(data_range, "data_range", above=0)
     protocol = check.choice(protocol, "protocol", ["standard", "earthformer", "diffcast", "cascast"])
     # A truncated byte reaches a threshold just when its value does, so DiffCast's events need no more than this.
-    inclusive = {"inclusive": protocol != "standard"}
-    events = {"thresholds": sevir_thresholds(data_range), "expected_range": data_range, **inclusive}
+    inclusive: dict[str, Any] = {"inclusive": protocol != "standard"}
+    events: dict[str, Any] = {"thresholds": sevir_thresholds(data_range), "expected_range": data_range, **inclusive}
     errors: dict[str, Any] = {"rescale": None if protocol == "standard" else data_range}
     ssim: dict[str, Any] = {"data_range": data_range}
-    means = pooled = {"data_range": data_range, **inclusive}
+    means: dict[str, Any] = {"data_range": data_range, **inclusive}
+    pooled = means
     if protocol == "diffcast":
         clipped = {"rescale": data_range, "clip": "both"}
         errors, ssim = {**clipped, "scale": BYTE_RANGE}, {**clipped, "data_range": 1}

@@ -117,6 +117,16 @@ def test_nowcast_skill_falls_with_lead_and_threshold_and_rises_with_the_window(r
     assert rises([column["1.0"] for column in fss.values()])
 
 
+@pytest.mark.parametrize("file", [None, RADAR])
+def test_a_generative_nowcast_beats_persistence(run, file):
+    table, value = run("generative_nowcast.py", file)
+    ours, held = table["generative"], table["persistence"]
+    assert all(ours[key] < held[key] for key in ours if key.startswith(("crps", "energy", "rps", "brier")))
+    assert ours["roc_area"] > held["roc_area"] > 0.5 and ours["spread_skill"] > held["spread_skill"] == 0
+    assert ours["crps_mean16"] < ours["crps_mean4"] < ours["crps"] < ours["crps_max4"] < ours["crps_max16"]
+    assert (curve(value["generative"]) > curve(value["persistence"])).all()
+
+
 def test_the_generated_ensemble_has_half_the_spread_it_needs(run):
     by_lead, ranks = run("ensemble.py")
     assert by_lead["spread_skill"]["overall"] == pytest.approx(0.5, abs=0.02)

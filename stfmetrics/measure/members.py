@@ -1,7 +1,5 @@
 """An ensemble's members as one tensor, and the distances between them, with no map in memory for each pair."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -25,14 +23,16 @@ def squared_distances(frames: Frames) -> Tensor:
     Products of members would be quicker, and would lose the distance of two that are nearly equal.
     """
     regions, count = frames._regions, frames.member_count
-    maps: list[Tensor | None] = [unmasked_members(frames).transpose(0, 1), frames.unmasked_target]
-    maps.append(None if frames.scored is None and regions is None else frames.scored_map)
-    maps.append(None if frames.weights is None else frames.weights.sqrt())
-    strips: list[Any] = [None if values is None else _strips(frames, values) for values in maps]
-    _, number, _, length = strips[0].shape
+    maps = {"members": unmasked_members(frames).transpose(0, 1), "target": frames.unmasked_target}
+    if frames.scored is not None or regions is not None:
+        maps["scored"] = frames.scored_map
+    if frames.weights is not None:
+        maps["scale"] = frames.weights.sqrt()
+    strips = {name: _strips(frames, values) for name, values in maps.items()}
+    _, number, _, length = strips["members"].shape
     step = number if frames.plain else max(_EAGER_VALUES // (count * length), 1)
     parts = (
-        _squares(frames, *(None if values is None else values[:, start : start + step] for values in strips))
+        _squares(frames, **{name: values[:, start : start + step] for name, values in strips.items()})
         for start in range(0, number, step)
     )
     columns = [same[0] if len(same) == 1 else torch.cat(same, 1) for same in zip(*parts, strict=True)]
@@ -50,7 +50,7 @@ def _strips(frames: Frames, values: Tensor) -> Tensor:
 
 
 def _squares(
-    frames: Frames, members: Tensor, target: Tensor, scored: Tensor | None, scale: Tensor | None
+    frames: Frames, members: Tensor, target: Tensor, scored: Tensor | None = None, scale: Tensor | None = None
 ) -> list[Tensor]:
     """For each column, the sums over some strips: (N, strip, M)."""
     count, chosen = members.shape[2], None if scored is None else frames.select(scored)

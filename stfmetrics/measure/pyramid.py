@@ -15,14 +15,13 @@ def halved(frames: Frames) -> Frames:
 
     A block is scored if any of its cells is, and weighs as those do on average.
     """
-    inputs, size = {}, 4
-    if frames.scored is not None:
-        scored = _block_sums(frames.scored_map)
-        inputs["mask"] = scored.clamp(max=1)
-        size = (4 - _block_sums(1 - frames.scored_map)).clamp(min=1)
+    scored = frames.scored_map
+    size = 4 if frames.scored is None else (4 - _block_sums(1 - scored)).clamp(min=1)
+    inputs = {name: _block_sums(getattr(frames, name)) / size for name in ("preds", "target")}
     if frames.weights is not None:
-        inputs["weight"] = _block_sums(frames.scored_map * frames.weights) / _block_sums(frames.scored_map).clamp(min=1)
-    inputs |= {name: _block_sums(getattr(frames, name)) / size for name in ("preds", "target")}
+        inputs["weight"] = _block_sums(scored * frames.weights) / _block_sums(scored).clamp(min=1)
+    elif frames.scored is not None:
+        inputs["mask"] = _block_sums(scored).clamp(max=1)
     form = replace(frames._form, cells=Cells(), scaling=None, kept={})
     return Frames({name: stored(values) for name, values in inputs.items()}, form, History())
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.maps import added
 from stfmetrics.measure.pyramid import halved
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.measure.windows import Smoothing
@@ -27,10 +28,10 @@ class ScaleSimilarity(Statistic, name="scale_similarity"):
         # A negative mean counts as 0, where its power has no finite gradient.
         is_positive = ~(totals <= 0)
         means = totals.where(is_positive, 1) / positions.where(is_positive, 1)
-        power = sum(exponent * mean.log() for exponent, mean in zip(self.exponents, means, strict=True))
+        power = added(exponent * mean.log() for exponent, mean in zip(self.exponents, means, strict=True))
         counted = positions.amin(0).sign()
         return {
-            "similarity": torch.exp(power).where(is_positive.all(0), 0),
+            "similarity": power.exp().where(is_positive.all(0), 0),
             "frames": counted,
             "left_out": frames.cells.sign() - counted,
         }
