@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import scipy.special
 import torch
 import triton
 import triton.language as tl
@@ -119,7 +120,8 @@ KERNEL_NAMES = {
     "tl": tl,
     "tl_math": tl.math,
     "libdevice": SimpleNamespace(
-        **{name: _in_numpy(getattr(np, name)) for name in ("floor", "sqrt", "log10", "hypot")},
+        **{name: _in_numpy(getattr(np, name)) for name in ("floor", "sqrt", "exp", "log", "log10", "hypot")},
+        erf=_in_numpy(scipy.special.erf),
         atan2=_in_numpy(np.arctan2),
         pow=_in_numpy(np.power),
         isnan=_in_numpy(np.isnan, tl.int1),

@@ -54,6 +54,9 @@ def _squares(
 ) -> list[Tensor]:
     """For each column, the sums over some strips: (N, strip, M)."""
     count, chosen = members.shape[2], None if scored is None else frames.select(scored)
+    # Compiled code makes no copy here.
+    ring = members.repeat(1, 1, 2, 1)
+    members = ring.narrow(2, 0, count)
 
     def squares(other: Tensor) -> Tensor:
         gap = members - other if chosen is None else chosen.only(members - other)
@@ -61,10 +64,4 @@ def _squares(
         lengths = torch.linalg.vector_norm((gap if scale is None else gap * scale).flatten(1, 2), dim=-1)
         return lengths.double().square().unflatten(1, (-1, count))
 
-    shifts = range(1, 1 + count // 2)
-    if frames.plain:
-        return [squares(target), *(squares(members.roll(-shift, 2)) for shift in shifts)]
-    # Eagerly each roll would be a copy.
-    ring = torch.cat([members, members[:, :, : count // 2]], 2)
-    members = ring[:, :, :count]
-    return [squares(target), *(squares(ring.narrow(2, shift, count)) for shift in shifts)]
+    return [squares(target), *(squares(ring.narrow(2, shift, count)) for shift in range(1, 1 + count // 2))]

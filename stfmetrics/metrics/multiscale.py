@@ -26,12 +26,12 @@ class ScaleSimilarity(Statistic, name="scale_similarity"):
     def measure(self, frames: Frames) -> Measured:
         totals, positions = (torch.stack(column) for column in zip(*self._by_scale(frames), strict=True))
         # A negative mean counts as 0, where its power has no finite gradient.
-        is_positive = ~(totals <= 0)
-        means = totals.where(is_positive, 1) / positions.where(is_positive, 1)
+        is_zero = totals.amin(0) <= 0
+        means = totals.masked_fill(is_zero, 1) / positions.masked_fill(is_zero, 1)
         power = added(exponent * mean.log() for exponent, mean in zip(self.exponents, means, strict=True))
         counted = positions.amin(0).sign()
         return {
-            "similarity": power.exp().where(is_positive.all(0), 0),
+            "similarity": power.exp().masked_fill(is_zero, 0),
             "frames": counted,
             "left_out": frames.cells.sign() - counted,
         }
