@@ -122,6 +122,7 @@ KERNEL_NAMES = {
     "libdevice": SimpleNamespace(
         **{name: _in_numpy(getattr(np, name)) for name in ("floor", "sqrt", "exp", "log", "log10", "hypot")},
         erf=_in_numpy(scipy.special.erf),
+        nearbyint=_in_numpy(np.rint),
         atan2=_in_numpy(np.arctan2),
         pow=_in_numpy(np.power),
         isnan=_in_numpy(np.isnan, tl.int1),

@@ -128,7 +128,8 @@ def _family(case):
     if case.is_ensemble:
         return "ensembles"
     if module[1] == "metrics":
-        return "events" if "thresholds" in case.keywords else "fields"
+        # The events are also tried with `denormalize`, which probabilities refuse.
+        return "events" if "thresholds" in case.keywords and "probabilities" not in case.options else "fields"
     # A wind has two channels.
     return "wind" if case.channels > 1 else "fields" if module[1] == "weather" else module[1]
 
