@@ -48,22 +48,26 @@ validation:
 
 nav:
   - Start here: index.md
-  - Tasks:
+  - Scoring:
       - Inputs and options: options.md
-      - Figures and tables: figures.md
+      - Regions and intervals: regions-and-intervals.md
+      - Maps of the error: maps.md
+      - Ensembles and probabilities: ensembles.md
+      - Writing your own score: own-score.md
+  - Running:
       - Lightning: lightning.md
       - Many GPUs: clusters.md
       - Scoring files: files.md
       - How files are read: reading.md
+  - Presenting:
+      - Figures and tables: figures.md
       - Results and reports: results.md
-      - Regions and intervals: regions-and-intervals.md
-      - Ensembles and probabilities: ensembles.md
-      - Writing your own score: own-score.md
-      - Moving from other code: migrating.md
   - Fields:
-      - Comparing with a paper: papers.md
+      - Global weather: weather.md
       - Sea ice: sea-ice.md
       - Rain downscaling: rainnet.md
+      - Comparing with a paper: papers.md
+      - Moving from other code: migrating.md
   - Reference:
       - Every score: scores.md
       - Speed: speed.md

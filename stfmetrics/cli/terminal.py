@@ -70,7 +70,8 @@ def show_presets() -> None:
         options = ", ".join(f"{key}={value}".replace(" ", "") for key, value in preset_options(name).items())
         summary = (getattr(presets, name.replace("-", "_")).__doc__ or "").partition("\n")[0].replace("`", "")
         show_facts({name: summary} | ({"  --set": options} if options else {}))
-    show_facts({"Every preset": "only=KEY,KEY, per_channel, channels, denormalize, land_mask=FILE, mask=FILE, seed"})
+    common = "only=KEY,KEY, per_channel, channels, select, units, denormalize, land_mask=FILE, mask=FILE, seed"
+    show_facts({"Every preset": common})
 
 
 def with_progress(items: Sequence[T], task: str) -> Iterator[T]:
