@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from stfmetrics import seaice
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import BaseDailyMetric
@@ -114,8 +116,9 @@ def video(
         "psnr": partial(PSNR, **psnr),
         "ssim": partial(SSIM, **ssim),
     }
-    if lpips is not False:
-        members["lpips"] = partial(LPIPS, net="alex" if lpips is True else lpips, data_range=data_range)
+    is_network = isinstance(lpips, str | torch.nn.Module)
+    if is_network or check.flag(lpips, "lpips"):
+        members["lpips"] = partial(LPIPS, net=lpips if is_network else "alex", data_range=data_range)
     return _suite(members, only, options, preset="video", protocol=protocol)
 
 

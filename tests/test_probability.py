@@ -132,6 +132,7 @@ def test_with_no_threshold_the_truth_must_be_0_or_1():
         (stf.ROCArea, {"probabilities": True, "layout": "BMTCHW"}, "no members"),
         (stf.ROCArea, {"probabilities": True, "denormalize": (0, 2)}, "does not take `denormalize`"),
         (stf.ROCArea, {"probabilities": True, "bins": 1}, "at least 2"),
+        (stf.ROCArea, {"probabilities": True, "bins": 10**9}, "Lower it"),
         (stf.ROCArea, {"bins": 20}, "goes with `probabilities=True`"),
         (stf.ROCArea, {"thresholds": None}, "`thresholds` must be"),
         (stf.BrierScore, {"probabilities": True, "fair": True}, "does not go with"),

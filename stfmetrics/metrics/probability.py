@@ -14,7 +14,7 @@ from stfmetrics.metrics.ensemble import EnsembleMetric, SeveralMembers
 from stfmetrics.metrics.event_options import parse_events
 from stfmetrics.metrics.scale import extremes
 
-_BINS = 10
+_BINS, _MOST_BINS = 10, 10**5
 # A sum of shares in float32 may pass 0 or 1 by this much.
 _ROUNDING = 1e-6
 
@@ -94,6 +94,8 @@ class ProbabilityMetric(EnsembleMetric):
         **options: Any,
     ) -> None:
         self.probabilities, bins = check.flag(probabilities, "probabilities"), check.count(bins, "bins", least=2)
+        if bins > _MOST_BINS:
+            raise ValueError(f"`bins` asks for over {_MOST_BINS:,} bins. Lower it: 1,000 give a very fine curve.")
         self._span = ProbabilitySpan(binary=self.probabilities and thresholds is None and not below)
         events, labels = parse_events(0.5 if self._span.binary else thresholds, inclusive, below)
         if self.probabilities:
