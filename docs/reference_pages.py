@@ -19,7 +19,22 @@ OF_EVERY_SCORE = (
 )
 #: Of the classes that users build on, the methods that are theirs to call or write.
 METHODS = ["update", "forward", "compute", "overall", "result", "plot", "loss", "reset", "merge_state"]
-MEMBERS = {"BaseDailyMetric": [*METHODS, "score", "details", "review"], "Suite": [*METHODS, "add_metrics", "members"]}
+MEMBERS = {
+    "BaseDailyMetric": [*METHODS, "score", "details", "review"],
+    "Suite": [*METHODS, "add_metrics", "members"],
+    "Result": [
+        "per_lead",
+        "overall",
+        "axes",
+        "details",
+        "settings",
+        "interval",
+        "to_xarray",
+        "with_coords",
+        "plot",
+        "save",
+    ],
+}
 
 
 class FencedExamples(griffe.Extension):

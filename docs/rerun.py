@@ -70,7 +70,7 @@ def keep_picture(name):
 def picture_the_demo():
     subprocess.run([sys.executable, "-m", "stfmetrics", "demo", "--out", "demo"], check=True, capture_output=True)
     page = Path("demo", "report.html").resolve().as_uri()
-    chromium("profile", "--hide-scrollbars", "--window-size=1220,900", f"--screenshot={REPORT_PICTURE}", page)
+    chromium("profile", "--hide-scrollbars", "--window-size=1220,970", f"--screenshot={REPORT_PICTURE}", page)
     keep_picture(REPORT_PICTURE)
 
 

@@ -36,7 +36,7 @@ def verdicts_of(card: Scorecard, lead_unit: str | None) -> list[Verdict]:
 
     def named(chosen: np.ndarray) -> str:
         counts = Counter(keys[chosen].tolist())
-        return ", ".join(key + f" ({n} of {totals[key]})" * (n < totals[key]) for key, n in counts.items())
+        return ", ".join(key + f"\xa0({n}\xa0of\xa0{totals[key]})" * (n < totals[key]) for key, n in counts.items())
 
     for model, signs in zip(card.models, card.sign[:, [row.position for row in card.rows]], strict=True):
         overall, balance = signs[:, -1], np.nansum(signs[:, :-1], 0)

@@ -79,7 +79,10 @@ class Score:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Scores on the CPU. A suite's result gives dicts by key, and a single metric's gives the values themselves."""
+    """Finished scores on the CPU. It comes from `result()`, `stf.score`, `stf.load` or `stf.merge`.
+
+    A suite's result gives dicts by key, and a single metric's gives the values themselves.
+    """
 
     scores: Mapping[str, Score]
     single: bool
