@@ -71,6 +71,16 @@ def test_a_built_suite_or_metric_keeps_its_options_and_gains_those_of_the_data()
     assert [float(one["model"].per_lead["iiee"]) for one in areas] == pytest.approx([4 * np.pi * 6371.0088**2, 96])
 
 
+def test_a_protocol_for_ensembles_gets_members_and_a_function_of_frames_is_kept():
+    truth = 255 * series()
+    members = forecast_of(truth).expand_dims(member=2)
+    settings = {"protocol": "cascast", "only": ["crps", "mae"]}
+    for result in stf.score(members, truth, "sevir", settings=settings, baseline="persistence").values():
+        torch.testing.assert_close(result.per_lead["crps"], result.per_lead["mae"], atol=1e-6, rtol=0)
+    largest = stf.FrameScore(lambda preds, target: (preds - target).amax((1, 2, 3)))
+    assert stf.score(forecast_of(series()), series(), largest)["model"].per_lead.numpy() == ERRORS
+
+
 def test_flags_that_xarray_has_unpacked_are_still_missing(tmp_path):
     truth = series().assign_attrs(flag_values=np.uint8([251, 254]), valid_range=np.uint8([0, 250]))
     truth[:, 0, 0] = 254 * 0.004

@@ -119,8 +119,10 @@ _NEEDS = {
 PRESET_NAMES = [name.replace("_", "-") for name in presets.__all__]
 
 
-def plain_preset(name: str) -> Suite:
-    return getattr(presets, name)(**_NEEDS.get(name, Needs()).stand_ins)
+def plain_preset(name: str, protocol: Any = None) -> Suite:
+    """With no option but the protocol, which may make it one for ensembles."""
+    options = {} if protocol is None else {"protocol": protocol}
+    return getattr(presets, name)(**_NEEDS.get(name, Needs()).stand_ins, **options)
 
 
 def preset_options(name: str) -> dict[str, Any]:
@@ -157,7 +159,7 @@ class Recipe:
         self.name, self.needs = name, _NEEDS.get(name, Needs())
         #: The options that the user has set, in a built suite or beside it.
         self.chosen = built | dict(settings)
-        usual = plain_preset(name) if isinstance(preset, str) else preset
+        usual = plain_preset(name, settings.get("protocol")) if isinstance(preset, str) else preset
         self.is_ensemble = any("M" in member.settings["layout"] for member in members_of(usual).values())
         self.adapts_to_members = self.needs.adapts_to_members and isinstance(preset, str)
         #: The latitudes and longitudes that a built suite was given.
