@@ -1,5 +1,8 @@
 """The further forms of CRPS, and the energy score."""
 
+import gc
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import stfmetrics as stf
+from benchmarks.timing import extra_bytes
 from tests.catalogue import assert_same, coast, drifting_fields, halves, scored
 from tests.more_reference import peer_case, peer_value
 from tests.reference import assert_matches
@@ -166,3 +170,13 @@ def test_the_energy_score_takes_a_frame_with_its_channels_on_the_cells_and_membe
 def test_the_energy_score_of_one_cell_is_its_crps():
     members, target = torch.randn(9, 6, 2), torch.randn(9, 2)
     assert_same(stf.EnergyScore(layout="BMT")(members, target), stf.CRPS(layout="BMT")(members, target))
+
+
+def test_pooling_frees_each_tile_with_no_help_from_the_collector():
+    members, target = drifting_fields(6, 4, (256, 256), members=8)
+    update = partial(scored(stf.CRPS(pool=4), members, target).update, members, target)
+    gc.disable()
+    try:
+        assert extra_bytes(update, target.device) < members.nbytes / 2
+    finally:
+        gc.enable()

@@ -1,5 +1,6 @@
 """Square blocks of cells, for scores of pooled fields."""
 
+import weakref
 from collections.abc import Callable
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -24,7 +25,9 @@ class Blocks:
     """
 
     def __init__(self, frames: "Frames", size: int, stride: int, padded: bool) -> None:
-        self._frames, self._shape = frames, (size, stride, padded)
+        # The frames keep their blocks. A cycle would hold each tile's maps until Python collects it.
+        self._frames: Frames = weakref.proxy(frames)
+        self._shape = size, stride, padded
         self._joins: dict[tuple[str, str], Tensor] = {}
         self._fields: dict[tuple[str, str], Tensor] = {}
 
