@@ -138,6 +138,17 @@ def test_the_page_says_at_which_leads_a_model_is_ahead(tmp_path):
         write_report(results, tmp_path, baseline="ifs")
 
 
+def test_a_few_marks_among_many_scores_put_no_model_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr("stfmetrics.report.gallery.MOST_PLOTS_BY_LEAD", 1)
+    errors = NOISE.reshape(12, 3, -1)[..., :40]
+    results = {}
+    for name, factor in (("net", np.where(np.arange(40) == 7, 0.5, 1)), ("persistence", 1)):
+        (metric := stf.MAE(layout="BTC", per_channel=True)).update(factor * errors, 0 * errors)
+        results[name] = metric.result()
+    words = words_of(page_of(results, tmp_path))
+    assert "better on 1 of 40 scores" in words and "Ahead" not in words
+
+
 def test_a_model_that_diverges_at_one_lead_is_said_to_have_no_value(tmp_path):
     with pytest.warns(UserWarning, match="NaN"):
         diverged = scored(stf.MAE(), np.array([0.01, 0.01, np.nan]).reshape(3, 1, 1, 1))

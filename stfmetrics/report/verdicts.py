@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stfmetrics.report.labels import OVERALL, lead_text
+from stfmetrics.report.labels import LEVEL, OVERALL, lead_text
 from stfmetrics.report.scorecards import Scorecard
 
 _MOST_SPANS = 4
@@ -24,13 +24,15 @@ class Verdict:
     worse_on: str
     #: Those where it or the baseline has no value, as after a NaN forecast.
     undefined_on: str
-    #: The leads at which more scores are better than worse, and the reverse, as in "leads 5 to 20".
+    #: The leads at which clearly more scores are better than worse, and the reverse, as in "leads 5 to 20".
     ahead_at: str
     behind_at: str
 
 
 def verdicts_of(card: Scorecard, lead_unit: str | None) -> list[Verdict]:
     keys, found = np.array([row.key for row in card.rows]), []
+    # Among many scores, this many would be marked although the models were equal.
+    chance = (1 - LEVEL) * len(keys)
     totals = Counter(keys.tolist())
     leads = [text for column, text in zip(card.columns, card.column_texts, strict=True) if column != OVERALL]
 
@@ -41,7 +43,7 @@ def verdicts_of(card: Scorecard, lead_unit: str | None) -> list[Verdict]:
     for model, signs in zip(card.models, card.sign[:, [row.position for row in card.rows]], strict=True):
         overall, balance = signs[:, -1], np.nansum(signs[:, :-1], 0)
         wins, losses, draws = (int((overall == sign).sum()) for sign in (1, -1, 0))
-        ahead, behind = (_spans(leads, chosen, lead_unit) for chosen in (balance > 0, balance < 0))
+        ahead, behind = (_spans(leads, chosen, lead_unit) for chosen in (balance > chance, balance < -chance))
         better, worse, undefined = map(named, (overall == 1, overall == -1, np.isnan(overall)))
         found.append(Verdict(model, wins, losses, draws, better, worse, undefined, ahead, behind))
     return found
