@@ -53,13 +53,16 @@ def _squares(
     frames: Frames, members: Tensor, target: Tensor, scored: Tensor | None = None, scale: Tensor | None = None
 ) -> list[Tensor]:
     """For each column, the sums over some strips: (N, strip, M)."""
-    count, chosen = members.shape[2], None if scored is None else frames.select(scored)
+    # Eager code empties the excluded cells once. Compiled code does so for nothing as it subtracts.
+    count, excluded = members.shape[2], scored == 0 if scored is not None and frames.plain else None
+    if scored is not None and not frames.plain:
+        members, target = map(frames.select(scored).only, (members, target))
     # Compiled code makes no copy here.
     ring = members.repeat(1, 1, 2, 1)
     members = ring.narrow(2, 0, count)
 
     def squares(other: Tensor) -> Tensor:
-        gap = members - other if chosen is None else chosen.only(members - other)
+        gap = members - other if excluded is None else (members - other).masked_fill_(excluded, 0)
         # As one axis, the compiler keeps their order: all the pairs of a strip are taken while it is in the cache.
         lengths = torch.linalg.vector_norm((gap if scale is None else gap * scale).flatten(1, 2), dim=-1)
         return lengths.double().square().unflatten(1, (-1, count))
