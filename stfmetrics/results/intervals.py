@@ -4,6 +4,7 @@ import math
 import warnings
 from statistics import NormalDist
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,8 +32,10 @@ def bootstrap_interval(replicates: Tensor, blocks: Tensor, level: float) -> tupl
         warnings.warn("Under 3 replicates give no interval, so it is NaN. Use `bootstrap=1000`.", stacklevel=2)
         return torch.full_like(replicates[0], math.nan), torch.full_like(replicates[0], math.nan)
     tail = (1 - level) / 2
-    # NaN sorts last. Never between two replicates, which gives NaN when they are infinite.
-    ordered, last = replicates.sort(0).values, ((~replicates.isnan()).sum(0, keepdim=True) - 1).clamp(min=0)
+    # NumPy sorts several times as fast as torch, which also works out the order. NaN sorts last.
+    ordered = torch.from_numpy(np.sort(replicates.numpy(), 0))
+    last = ((~replicates.isnan()).sum(0, keepdim=True) - 1).clamp(min=0)
+    # Never between two replicates, which gives NaN when they are infinite.
     outer = (tail * last.double()).long()
     low, high, middle = (ordered.gather(0, place)[0] for place in (outer, last - outer, last // 2))
     # The replicates spread too little, by sqrt((k - 1) / k), and their spread is itself uncertain, as in Student's t.
