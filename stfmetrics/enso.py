@@ -135,6 +135,7 @@ class NinoCorrelation(_NinoMetric):
     Source: Earthformer.
     """
 
+    why_no_loss = None
     higher_is_better = True
 
     def __init__(
@@ -168,6 +169,7 @@ class NinoRMSE(_NinoMetric):
     Source: Earthformer.
     """
 
+    why_no_loss = None
     unit = "{data}"
     perfect = 0.0
     higher_is_better = False

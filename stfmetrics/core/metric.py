@@ -17,6 +17,7 @@ from stfmetrics.core.averaging import FrameMean
 from stfmetrics.core.cells import LandMaskMixin
 from stfmetrics.core.channels import parse_selection, parse_units
 from stfmetrics.core.keys import key_of, require_distinct
+from stfmetrics.core.loss import NO_GRADIENT, batch_loss, parse_softness, statistics_of_loss
 from stfmetrics.core.options import Label, Labels
 from stfmetrics.core.settings import as_json, keyword_defaults, positional_names
 from stfmetrics.core.state import State, Tallies
@@ -70,6 +71,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         bootstrap: A number of replicates, for intervals. `update` then takes `sample_id`.
         seed: The seed of the bootstrap's draws.
         members: With M in the layout, score the "mean" of the members, or "each" as a forecast of its own, and pool.
+        softness: For the loss of an event score. See `loss`.
         **options: torchmetrics' own options.
     """
 
@@ -81,6 +83,10 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     axes: Axes = {}
     #: How `overall()` removes the lead axis: "pool" the sums, or take the "mean" or the "last" of the scores.
     over_leads: str = "pool"
+    #: Why `loss` is refused, or None for a score with a useful gradient.
+    why_no_loss: str | None = NO_GRADIENT
+    #: True for a score of events, whose loss replaces their step with a sigmoid.
+    loss_needs_softness: bool = False
     #: False for a score that exists only overall.
     has_leads: bool = True
     #: For a score that spans leads: how many lead labels come before that of its first step.
@@ -121,6 +127,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         bootstrap: int | None = None,
         seed: int = 0,
         members: str | None = None,
+        softness: float | None = None,
         **options: Any,
     ) -> None:
         if unknown := sorted(set(options) - _TORCHMETRICS_OPTIONS):
@@ -170,6 +177,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         super().__init__(self._keys, **options)
         #: Where each region, in the order given, lies in the state.
         self.region_order = [described["regions"].index(name) for name in self.regions]
+        self.softness = parse_softness(self, softness)
         self.per_lead = check.flag(per_lead, "per_lead")
 
     @cached_property
@@ -263,15 +271,35 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         """The score over all leads, synced over ranks."""
         return self._reviewed_values(overall=True)
 
+    def loss(self, preds: Any, target: Any, *, softness: float | None = None, **keywords: Any) -> Tensor:
+        """One differentiable number for this batch, to train on. Lower is better, and no state changes.
+
+        It is the batch's overall score, or that score's distance from perfect, as in 1 - SSIM. Over channels, regions
+        and thresholds it is the mean of those that are defined, and 0 if none is. It is NaN for a broken forecast.
+        It is float32, unless `preds` is float64.
+
+        Args:
+            preds, target, **keywords: As for `update`. `group` and `sample_id` play no part.
+            softness: For CSI, FSS and IIEE: the width, in the data's unit, of the sigmoid that replaces an event's
+                step in both fields. By default it is the constructor's.
+        """
+        # The engine looks at shapes and values on the host, so a user's compiler must leave it alone.
+        run = torch.compiler.disable(batch_loss) if torch.compiler.is_compiling() else batch_loss
+        return run(self, preds, target, softness, keywords)
+
+    @cached_property
+    def loss_statistics(self) -> StatisticSet:
+        return statistics_of_loss(self)
+
     def result(self) -> "Result":
         """Everything about the score, on the CPU, after one sync."""
         from stfmetrics.results.building import build_result
 
         return build_result({type(self).__name__: self}, self.to_score(self.tallies, self.settings), single=True)
 
-    def plot(self, *_: Any, **options: Any) -> Any:
+    def plot(self, *keys: Any, **options: Any) -> Any:
         """`result().plot()`. It syncs, so every rank must call it."""
-        return self.result().plot(**options)
+        return self.result().plot(*keys, **options)
 
     def score_batch(self, tallies: Tallies) -> Tensor:
         return self.values(tallies, overall=not self.per_lead)
@@ -297,7 +325,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
     def _is_empty(self, tallies: Tallies) -> bool:
         return tallies[self.statistic_set.keys[COVERAGE]].sums is None
 
-    def _sums(self, tallies: Tallies, replicates: bool = False) -> Sums:
+    def sums_of(self, tallies: Tallies, replicates: bool = False) -> Sums:
         named = {}
         for statistic, key in self.statistic_set.keys.items():
             tally = tallies[key]
@@ -313,7 +341,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         if self._is_empty(tallies):
             sizes = [len(labels) for name, labels in self.labels(tallies).items() if name != "lead" or not overall]
             return torch.full((1 + self.setup.bootstrap * replicates, *sizes), math.nan, dtype=torch.float64)
-        by_lead = self._sums(tallies, replicates=replicates)
+        by_lead = self.sums_of(tallies, replicates=replicates)
         coverage = by_lead.of(COVERAGE)
         values = self.without_leads(formula, by_lead) if overall else formula(by_lead)
         broken = coverage.broken[:1]
@@ -340,7 +368,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         """The labels of each axis of the score by lead."""
         setup, leads, own = self.setup, 0, self.axes
         if not self._is_empty(tallies):
-            sums = self._sums(tallies)
+            sums = self.sums_of(tallies)
             leads, own = sums.of(COVERAGE).broken.shape[1], self.own_axes(sums)
         span = self.statistic.span
         axes = {
@@ -373,7 +401,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         return units if len(set(units)) > 1 else next(iter(units), None)
 
     def detail_names(self, tallies: Tallies) -> list[str]:
-        return [] if self._is_empty(tallies) else list(self.details(self._sums(tallies)))
+        return [] if self._is_empty(tallies) else list(self.details(self.sums_of(tallies)))
 
     def findings(self, tallies: Tallies) -> Iterator[str]:
         """Raise for bad values that the sums show, and yield the warnings."""
@@ -383,7 +411,7 @@ class BaseDailyMetric(LandMaskMixin, AccumulatorMixin):
         for message, count in tallies[self.statistic_set.keys[COVERAGE]].faults.items():
             if count:
                 raise ValueError(f"{message} An earlier update had {int(count)} bad values.")
-        sums = self._sums(tallies)
+        sums = self.sums_of(tallies)
         if broken := int(sums.of(COVERAGE).broken.sum()):
             counted = ", counted once in each of their regions," if self.regions else ""
             yield (

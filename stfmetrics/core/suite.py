@@ -182,9 +182,9 @@ class Suite(MetricCollection):
         state = self._first.to_score(self.tallies, self.settings)
         return replace(build_result(self.members, state, single=False, preset=self.preset), coords=self.coords)
 
-    def plot(self, *_: Any, **options: Any) -> Any:
+    def plot(self, *keys: Any, **options: Any) -> Any:
         """`result().plot()`. It syncs, so every rank must call it."""
-        return self.result().plot(**options)
+        return self.result().plot(*keys, **options)
 
     def _values(self, overall: bool) -> dict[str, Tensor]:
         tallies = self._first.to_score(self.tallies, self.settings)

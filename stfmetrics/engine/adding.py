@@ -1,5 +1,6 @@
 """From each frame's sums to the state: pooling channels, weighing, and adding by lead, group and bootstrap draw."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ class Ledger:
                 inner = (sum(widths), regions) if accounts[0].schema.grid else (regions, sum(widths))
                 zeros = torch.zeros(*outer, *inner, dtype=torch.float64, device=device)
                 tensors.append(zeros.mT if accounts[0].schema.grid else zeros)
-                sums |= zip(places, tensors[-1].split_with_sizes(widths, -1), strict=True)
+                sums |= zip(places, _views(tensors[-1], widths), strict=True)
             counts = [len(account.schema.peaks) for account in accounts]
             peaks = tensors[0].new_full((accounts[0].shape[3], sum(counts)), -math.inf)
             parts = [part if part.numel() else None for part in peaks.split_with_sizes(counts, -1)]
@@ -75,6 +76,11 @@ class Ledger:
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy's views might no longer be views, so it starts a ledger of its own.
         return type(None), ()
+
+
+def _views(book: Tensor, widths: Sequence[int]) -> list[Tensor]:
+    """Autograd follows these when the book is added to, as it would not follow those of a split."""
+    return [book[..., start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(widths)])]
 
 
 def _by_steps(accounts: Sequence[Account]) -> list[list[int]]:
@@ -187,12 +193,13 @@ class Adder:
             parts = list(stored(sums).split_with_sizes(self._widths, -1))
             own, old, new = (x.split_with_sizes(self._peak_counts, -1) for x in (stored(peaks), held, highest))
             for places, book in zip(self._books, tensors, strict=False):
-                states = book.split_with_sizes([self.accounts[n].shape[-1] for n in places], -1)
+                states = _views(book, [self.accounts[n].shape[-1] for n in places])
                 for n, state in zip(places, states, strict=True):
                     if rebases(statistic := self._statistics[n]):
                         parts[n] = rebased(statistic, self._schemas[n], parts[n], own[n], new[n])
                         if not (self._spares_state and torch.equal(old[n], new[n])):
-                            state.copy_(rebased(statistic, self.accounts[n].schema, state, old[n], new[n]))
+                            before = state.clone() if state.requires_grad else state
+                            state.copy_(rebased(statistic, self.accounts[n].schema, before, old[n], new[n]))
             sums = joined(parts)
         held.copy_(highest)
         return sums

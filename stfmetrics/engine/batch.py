@@ -15,7 +15,7 @@ from stfmetrics.measure.statistic import Shape
 
 def has_values(name: str) -> bool:
     """Whether an input is a field in the data's terms, which may have gaps, and not a mask or the like."""
-    return name.removeprefix(PARTNER) not in ("mask", "weight", "member_mask", "channel")
+    return name.removeprefix(PARTNER) not in ("mask", "weight", "member_mask", "channel", "softness")
 
 
 @dataclass
@@ -33,6 +33,8 @@ class Batch:
     all_leads: int = 0
     all_channels: int = 0
     first_channel: int = 0
+    #: It is scored for a loss, whose gradient goes back into its fields.
+    keeps_graph: bool = False
     #: Counts of bad values that were on an accelerator, by the message that `compute()` will raise.
     faults: dict[str, Tensor] = field(default_factory=dict)
 
@@ -52,7 +54,8 @@ class Batch:
         """All that a plan depends on, which the count of samples is not part of."""
         inputs = tuple((name, x.dtype, x.shape[3:], self.spacing(name)) for name, x in self.inputs.items())
         extras = tuple((name, x.shape[1:]) for name, x in self.extras.items())
-        return self.shape[1:], self.device, inputs, self.common, extras, self.all_leads, self.all_channels
+        whole = self.all_leads, self.all_channels
+        return self.shape[1:], self.device, inputs, self.common, extras, whole, self.keeps_graph
 
     def spacing(self, name: str) -> int:
         """How many values lie from one of an input's frames to the next, or 0 if they must be copied to be used."""
@@ -92,7 +95,8 @@ class Batch:
         if not all(map(self.spacing, self.inputs)):
             return self
         inputs = {name: x.view(-1, 1, 1, *x.shape[3:]) for name, x in self.inputs.items()}
-        return Batch(Shape._make(inputs["target"].shape[:3] + self.shape[3:]), self.device, inputs, self.common)
+        shape = Shape._make(inputs["target"].shape[:3] + self.shape[3:])
+        return Batch(shape, self.device, inputs, self.common, keeps_graph=self.keeps_graph)
 
 
 def spaced_strides(shape: tuple[int, ...], spacing: int) -> tuple[int, ...]:

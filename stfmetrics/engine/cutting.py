@@ -28,8 +28,8 @@ def cut(batch: Batch, setup: Setup, statistics: Collection[Statistic]) -> list[B
     if setup.per_cell:
         batches = [block for one in batches for block in _map_blocks(one, setup)]
     for position, one in enumerate(batches):
-        if "sample_weight" in one.extras and any(statistic.reads_history for statistic in statistics):
-            # A dropped frame must not reach the later leads of its sample.
+        if "sample_weight" in one.extras and (one.keeps_graph or any(each.reads_history for each in statistics)):
+            # What a dropped frame holds must not reach a gradient, or the later leads of its sample.
             kept = (one.extras["sample_weight"] > 0)[..., None, None].to(torch.uint8)
             one.inputs["mask"] = kept * one.inputs.get("mask", 1)
         further = list(one.inputs.items())[2:]

@@ -17,10 +17,16 @@ KEYWORDS = ("mask", "sample_weight", "lead", "group", "sample_id", "member_mask"
 
 
 def read_batches(
-    setup: Setup, statistics: Collection[Statistic], preds: Any, target: Any, keywords: Mapping[str, Any]
+    setup: Setup,
+    statistics: Collection[Statistic],
+    preds: Any,
+    target: Any,
+    keywords: Mapping[str, Any],
+    keeps_graph: bool = False,
 ) -> list[Batch]:
     """The batch, or the parts of it that are scored one after another."""
-    batch = _read_fields(setup, as_tensor(preds, "preds"), as_tensor(target, "target"))
+    batch = _read_fields(setup, as_tensor(preds, "preds", keeps_graph), as_tensor(target, "target", keeps_graph))
+    batch.keeps_graph = keeps_graph
     if math.prod(batch.shape) == 0:
         return [batch]
     _read_channels(batch, setup)
@@ -48,6 +54,8 @@ def read_batches(
         for name in statistic.series:
             if keywords.get(name) is not None:
                 _read_series(batch, name, keywords[name], batch.shape.leads - statistic.span + 1)
+    if (softness := keywords.get("softness")) is not None:
+        batch.inputs["softness"] = torch.full((1,) * 5, softness, dtype=torch.float64, device=batch.device)
     return cut(batch, setup, statistics)
 
 

@@ -16,6 +16,7 @@ from stfmetrics.engine.trace import Trace, record
 from stfmetrics.measure.arrays import numbers_on
 from stfmetrics.measure.fields import FrameFormat
 from stfmetrics.measure.frames import Frames, History
+from stfmetrics.measure.gradients import block_undefined_gradients
 from stfmetrics.measure.statistic import Measured, Peak, Statistic
 
 Rows = Sequence[Tensor]
@@ -152,18 +153,22 @@ class Measurer:
             for tile in self.tiles(batch, most):
                 history.advance(tile[1].shape[1])
                 parts.append(self.measure(tile, history))
-        return parts[0] if len(parts) == 1 else [torch.cat(same) for same in zip(*parts, strict=True)]
+        rows = parts[0] if len(parts) == 1 else [torch.cat(same) for same in zip(*parts, strict=True)]
+        block_undefined_gradients(rows[0])
+        return rows
 
     def measure(self, tile: Sequence[Tensor], history: History | None = None) -> Rows:
         """One tile, eagerly."""
         return self._measure(tile, self._finite_form if self._is_finite(tile) else self.form, history or History())
 
     def tiles(self, batch: Batch, most: int) -> Iterator[list[Tensor]]:
-        if self._copied_bytes or batch.shape[1:3] != (1, 1) or batch.shape.samples <= most:
+        # The gradient of each slice would be as large as the batch, and that of a split is not.
+        is_split = batch.keeps_graph and self.unit == 1 and not self._ordered
+        if not is_split and (self._copied_bytes or batch.shape[1:3] != (1, 1) or batch.shape.samples <= most):
             return (self.tile(batch, index) for index in slabs(batch.shape[:3], most))
         # One call cuts them all.
         cut = (
-            itertools.repeat(x) if name in self._common else x.split(most)
+            itertools.repeat(x) if name in self._common else x.flatten(0, 2)[:, None, None].split(most)
             for name, x in zip(self._names, self.tile(batch), strict=True)
         )
         return map(list, zip(*cut, strict=False))

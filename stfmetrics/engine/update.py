@@ -93,9 +93,7 @@ def add_batch(
         form = preds.shape, target.shape, preds.dtype, target.dtype, placed
         if (shortcut := sets[0].shortcuts.get(form)) and _take(shortcut, holders, preds, target):
             return shortcut.device
-    known = dict.fromkeys(name for one in sets for name in one.keywords) if keywords else {}
-    if unknown := sorted(keywords.keys() - known.keys()):
-        raise ValueError(f"`update` got the unknown keyword `{unknown[0]}`. It takes: {', '.join(known)}.")
+    _require_known(sets, keywords)
     batches = [(one, batch) for one in sets for batch in read_batches(one.setup, one.keys, preds, target, keywords)]
     first = batches[0][1]
     if math.prod(first.shape) == 0:
@@ -108,6 +106,32 @@ def add_batch(
     if form and len(work) == 1 and work[0][1].takes_as_given(first, preds, target):
         sets[0].shortcuts[form] = _Shortcut(*work[0][1:], first.device)
     return first.device
+
+
+def add_for_loss(
+    statistics: StatisticSet,
+    holders: Mapping[str, Holder],
+    preds: Any,
+    target: Any,
+    keywords: Mapping[str, Any],
+    softness: float | None,
+) -> None:
+    """Add one batch to empty states, eagerly and under autograd."""
+    _require_known([statistics], keywords)
+    keeps_graph = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in (preds, target))
+    keywords = {**keywords, "softness": softness}
+    batches = read_batches(statistics.setup, statistics.keys, preds, target, keywords, keeps_graph)
+    if math.prod(batches[0].shape):
+        with _without_autocast(batches[0].device):
+            with torch.no_grad():
+                work = [(batch, *planned) for batch in batches for planned in statistics.plans_for(batch, "0")]
+            _add(work, holders)
+
+
+def _require_known(sets: list[StatisticSet], keywords: Mapping[str, Any]) -> None:
+    known = dict.fromkeys(name for one in sets for name in one.keywords) if keywords else {}
+    if unknown := sorted(keywords.keys() - known.keys()):
+        raise ValueError(f"`update` got the unknown keyword `{unknown[0]}`. It takes: {', '.join(known)}.")
 
 
 def _add(work: list[tuple[Batch, Plan, list[str]]], holders: Mapping[str, Holder]) -> None:

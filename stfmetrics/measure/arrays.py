@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 
-def as_tensor(values: Any, name: str) -> Tensor:
+def as_tensor(values: Any, name: str, keep_graph: bool = False) -> Tensor:
     """View `values` as a real tensor. The masked cells of a NumPy masked array become NaN."""
     if isinstance(values, Constant):
         return values.values
     if isinstance(values, Tensor):
         if values.is_complex():
             raise ValueError(f"`{name}` is complex. Pass real numbers.")
-        values = values.detach() if values.requires_grad else values
+        values = values.detach() if values.requires_grad and not keep_graph else values
         # MPS has no float64, which the sums need.
         return values.cpu() if values.is_mps else values
     array = np.asanyarray(values)
@@ -43,7 +43,9 @@ def send(values: Tensor, device: torch.device, dtype: torch.dtype | None = None)
 @lru_cache(maxsize=4096)
 def numbers_on(values: float | tuple[float, ...], device: torch.device, dtype: torch.dtype = torch.float64) -> Tensor:
     """A few Python numbers as a tensor that is sent to the device only once. Never write to it."""
-    return send(torch.tensor(values, dtype=dtype, device="cpu"), device)
+    # A loss could not use a tensor that was made in inference mode.
+    with torch.inference_mode(False):
+        return send(torch.tensor(values, dtype=dtype, device="cpu"), device)
 
 
 def digest(content: str | bytes) -> str:
@@ -74,7 +76,9 @@ class Constant:
     def on(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         """The values on a device. Never write to them."""
         if (device, dtype) not in self._copies:
-            self._copies[device, dtype] = send(torch.asarray(self.values.numpy(), dtype=dtype, device="cpu"), device)
+            with torch.inference_mode(False):
+                values = torch.asarray(self.values.numpy(), dtype=dtype, device="cpu")
+                self._copies[device, dtype] = send(values, device)
         return self._copies[device, dtype]
 
     @cached_property

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from stfmetrics.measure.arrays import Constant, numbers_on
 from stfmetrics.measure.events import Event, cutoff, cutoffs
+from stfmetrics.measure.gradients import soft_step, without_gradient
 from stfmetrics.measure.maps import Selection, added, indicator, product, stored
 from stfmetrics.measure.regions import Cells
 from stfmetrics.measure.statistic import Field
@@ -60,6 +61,8 @@ class Fields:
         self.member_count = preds.shape[1] if preds.ndim == 4 else 1
         self.device, self.dtype = target.device, form.dtype
         self.plain, self.per_cell, self.channels = form.plain, form.per_cell, form.channels
+        #: In a loss, the width of the sigmoid that replaces the step of an event.
+        self.softness = inputs.get("softness")
         self.given_dtype = form.given["preds"]
         self._emptied: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self._shared: dict[Hashable, Any] = {}
@@ -114,9 +117,9 @@ class Fields:
         """The cells that count. None when all do."""
         if self._form.finite:
             return self._allowed
-        size = self._unmasked_error.abs_()
+        size = without_gradient(self._unmasked_error).abs_()
         if self._partner is not None:
-            size += self._partner._unmasked_error.abs_()
+            size += without_gradient(self._partner._unmasked_error).abs_()
         if self.plain:
             return self.select(size < math.inf if self._allowed is None else (size < math.inf) & self._allowed.chosen)
         finite = torch.lt(size, math.inf, out=size)
@@ -158,12 +161,20 @@ class Fields:
         """1 where a masked field passes a threshold. `source` is "preds" or "target", whose dtype settles ties."""
         event = threshold if isinstance(threshold, Event) else Event(threshold, inclusive)
         limit = self.limit(source, event.threshold, event.ties_are_above)
-        events = indicator(event.compare, values, limit)
-        if isinstance(limit, float):
+        events = self.passes(event, values, limit)
+        if isinstance(limit, float) and self.softness is None:
             beyond_zero = -limit if event.below else limit
             if beyond_zero > 1e-30 or (beyond_zero == 0 and not event.inclusive):
                 return self._noted(events)
         return self.masked(events)
+
+    def passes(self, event: Event, values: Tensor, limit: Tensor | float) -> Tensor:
+        """1 where a map is on the event's side of a limit, and 0 elsewhere. With `softness` it lies between."""
+        if self.softness is None:
+            return indicator(event.compare, values, limit)
+        # A limit is NaN only on excluded cells, and must not reach their gradient.
+        distance = values - (limit.nan_to_num() if isinstance(limit, Tensor) else limit)
+        return soft_step(-distance if event.below else distance, self.softness.to(self.dtype)).to(self.dtype)
 
     def limit(self, source: str, threshold: float | Field, inclusive: bool = False) -> Tensor | float:
         """What to compare a field with, so that a stored value that stands for the threshold is a tie."""

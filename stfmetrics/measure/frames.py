@@ -12,6 +12,7 @@ from stfmetrics.measure.arrays import numbers_on
 from stfmetrics.measure.blocks import Blocks
 from stfmetrics.measure.events import Event
 from stfmetrics.measure.fields import Fields, FrameFormat
+from stfmetrics.measure.gradients import without_gradient
 from stfmetrics.measure.maps import (
     Selection,
     indicator,
@@ -142,8 +143,8 @@ class Frames(Fields):
     def _block_event(self, name: str, event: Event, blocks: Blocks, pooling: str) -> Tensor:
         limit = self.limit(name, event.threshold, event.ties_are_above)
         if isinstance(event.threshold, Field):
-            return indicator(event.compare, blocks.pooled(getattr(self, name) - limit, pooling), 0.0)
-        return indicator(event.compare, blocks.field(name, pooling), limit)
+            return self.passes(event, blocks.pooled(getattr(self, name) - limit, pooling), 0.0)
+        return self.passes(event, blocks.field(name, pooling), limit)
 
     def blocks(self, size: int, stride: int | None = None, padded: bool = False) -> Blocks:
         """Blocks of this side, for pooling. By default they do not overlap, and a remainder is dropped."""
@@ -266,6 +267,7 @@ class Frames(Fields):
         return partials.sum(-1, keepdim=True, dtype=torch.float64)
 
     def _extreme(self, values: Tensor, pick: Callable[..., Tensor]) -> Tensor:
+        values = without_gradient(values)
         if not self.plain:
             return pick(values, (-2, -1))
         return pick(self._joinable(pick(runs(values, self._form.by_row, pad=False), (-2, -1))), -1)

@@ -5,11 +5,13 @@ Nothing in this package may use N itself, since code that is traced on one frame
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
+
+from stfmetrics.measure.gradients import linear, without_gradient
 
 # Float32 adds this many terms to about 1e-7. Longer sums go on in float64.
 _RUN_LENGTH = 1024
@@ -30,7 +32,7 @@ def stored(values: Tensor, cheap: bool = False) -> Tensor:
 
 def indicator(compare: Callable[..., Tensor], values: Tensor, other: Tensor | float) -> Tensor:
     """A comparison such as `torch.gt`, as 1.0 and 0.0. On a CPU, booleans are up to 20 times slower."""
-    return compare(values, other, out=torch.empty_like(values))
+    return compare(without_gradient(values), other, out=torch.empty_like(values))
 
 
 def product(first: Tensor | None, second: Tensor | None) -> Tensor | None:
@@ -72,8 +74,9 @@ class Selection:
 
     def only(self, values: Tensor) -> Tensor:
         """The map with 0 on the other cells."""
-        if self._plain:
-            return values.where(self.chosen, 0.0)
+        return values.where(self.chosen, 0.0) if self._plain else linear(self._by_bits, self._by_bits, values)
+
+    def _by_bits(self, values: Tensor) -> Tensor:
         whole = _SAME_WIDTH[values.dtype]
         if whole not in self._bits:
             self._bits[whole] = self.chosen.to(whole).neg_()
@@ -105,27 +108,3 @@ def runs(values: Tensor, by_row: bool, pad: bool = True) -> Tensor:
         values = torch.nn.functional.pad(values, (0, -width % _RUN_LENGTH))
         return values.flatten(1).unflatten(1, (-1, 1, _RUN_LENGTH))
     return values.unflatten(1, (-1, 1 if by_row else largest_divisor(height, _RUN_LENGTH // width)))
-
-
-@cache
-def _exchanges(count: int) -> list[tuple[int, int]]:
-    """The pairs whose exchange sorts `count` items: Batcher's merge exchange (Knuth, algorithm 5.2.2 M)."""
-    powers = [2**exponent for exponent in reversed(range((count - 1).bit_length()))]
-    pairs = []
-    for bit in powers:
-        for distance, side in [(bit, 0), *((power - bit, bit) for power in powers if power > bit)]:
-            pairs += [(low, low + distance) for low in range(count - distance) if low & bit == side]
-    return pairs
-
-
-def sorted_maps(maps: Iterable[Tensor]) -> list[Tensor]:
-    """Sort cell by cell across some new maps, which it overwrites."""
-    ranked = list(maps)
-    # A network of whole-map exchanges is up to six times faster than `sort`, and fuses, but it takes many calls.
-    cells = math.prod(ranked[0].shape[1:])
-    if cells < 64 or (len(ranked) > 64 and (cells < 2048 or not ranked[0].is_cpu)):
-        return list(torch.stack(ranked).sort(0).values)
-    at_least = Tensor.clamp_min if is_traced(ranked[0]) else Tensor.clamp_min_
-    for low, high in _exchanges(len(ranked)):
-        ranked[low], ranked[high] = ranked[low].minimum(ranked[high]), at_least(ranked[high], ranked[low])
-    return ranked

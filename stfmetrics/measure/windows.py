@@ -5,11 +5,13 @@ whole vectors.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from stfmetrics.measure.frames import Frames
+from stfmetrics.measure.gradients import linear
 from stfmetrics.measure.maps import Selection, added, indicator, is_traced, stored
 from stfmetrics.measure.statistic import Shape
 
@@ -39,6 +41,11 @@ def _padded(values: Tensor, before: int, after: int, more: int = 0, less: Tensor
 
 def _filtered(values: Tensor, weights: Sequence[float], step: int) -> Tensor:
     """Filter along the last axis, on which neighbours are `step` apart."""
+    function, margin = partial(_weighed_neighbours, weights=weights, step=step), (len(weights) - 1) * step
+    return linear(function, lambda gradient: function(torch.nn.functional.pad(gradient, (margin, margin))), values)
+
+
+def _weighed_neighbours(values: Tensor, weights: Sequence[float], step: int) -> Tensor:
     middle = len(weights) // 2
     shifted = [values.narrow(2, shift * step, values.shape[2] - 2 * middle * step) for shift in range(len(weights))]
     result = shifted[middle] * weights[middle]
@@ -66,6 +73,10 @@ class Smoothing:
         frames, margin, typical = self._frames, self._margin, stored(typical)
         # NaN spreads to just the windows that touch an excluded cell.
         scored = frames.scored if not margin and self._whole is None else None
+        if scored is not None and values.requires_grad:
+            # It would spread to the gradient too, so another map finds those windows.
+            self.moments(values.detach(), typical)
+            scored = None
         values = values if scored is None else scored.marked(values)
         values = stored(_padded(values, margin, margin, less=typical) if margin else values - typical, cheap=True)
         self._width, values = values.shape[2], values.flatten(1)[:, None]
@@ -96,7 +107,14 @@ class Smoothing:
 
     def _on_grid(self, values: Tensor) -> Tensor:
         columns = self._frames.width + 2 * self._margin - len(self._weights) + 1
-        return values if self._frames.plain else values[:, 0].unfold(1, columns, self._width)
+        if self._frames.plain:
+            return values
+        wrapped = self._width - columns
+
+        def adjoint(gradient: Tensor) -> Tensor:
+            return torch.nn.functional.pad(gradient, (0, wrapped)).flatten(1)[:, None, : values.shape[2]]
+
+        return linear(lambda flat: flat[:, 0].unfold(1, columns, self._width), adjoint, values)
 
 
 def side_neighbours(values: Tensor) -> Tensor:
@@ -132,7 +150,7 @@ def _run_sums(known: dict[int, Tensor], length: int, step: int, shares: bool = T
 
 
 def _box_sums(values: Tensor, sizes: Sequence[int], padded: bool) -> Iterator[Tensor]:
-    """For each size, the sums of whole numbers over square windows.
+    """For each size, the sums over square windows.
 
     With `padded` there is a window at each cell, which reaches `size // 2` cells before it into zeros beyond the grid.
     """
@@ -156,9 +174,11 @@ def _box_sums(values: Tensor, sizes: Sequence[int], padded: bool) -> Iterator[Te
 
 
 def window_counts(
-    forecast: Tensor, observed: Tensor, sizes: Sequence[int], *, padded: bool
+    forecast: Tensor, observed: Tensor, sizes: Sequence[int], *, padded: bool, soft: bool = False
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each size, how many of the ones of two maps lie in each window."""
+    """For each size, how many of the ones of two maps lie in each window. `soft` maps have fractions too."""
+    if soft:
+        return zip(_box_sums(forecast, sizes, padded), _box_sums(observed, sizes, padded), strict=True)
     # One map holds both counts, as the high and low halves of its bits.
     whole, bits = (torch.int32, 16) if max(sizes) <= _MOST_NARROW else (torch.int64, 32)
     exact = forecast if bits == 16 else forecast.double()

@@ -109,6 +109,7 @@ class CSI(ContingencyMetric):
     Source: pysteps.
     """
 
+    why_no_loss, loss_needs_softness = None, True
     higher_is_better = True
 
     def score(self, table: Table) -> Tensor:

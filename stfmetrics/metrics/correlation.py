@@ -78,6 +78,7 @@ class Correlation(BaseDailyMetric):
     It is NaN where a field is constant.
     """
 
+    why_no_loss = None
     perfect = 1.0
     higher_is_better = True
 
@@ -161,6 +162,7 @@ class AnomalyCorrelation(AnomalyMetric):
     Source: WeatherBench-X.
     """
 
+    why_no_loss = None
     perfect = 1.0
     higher_is_better = True
 

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.measure.blocks import require_blocks_fit
+from stfmetrics.measure.distances import summed_distances
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.maps import added, sorted_maps, stored
+from stfmetrics.measure.maps import added, stored
 from stfmetrics.measure.members import unmasked_members
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
 from stfmetrics.metrics.ensemble import EnsembleMetric, SeveralMembers
@@ -95,11 +96,8 @@ class EnsembleDistances(MemberErrors, name="ensemble_distances"):
 
     def measure(self, frames: Frames) -> Measured:
         size, (total, cells) = frames.member_count, self.quantity.reducer(frames)
-        errors = sorted_maps(self.quantity.errors(frames))
-        distance = total(stored(added(error.abs() for error in errors)))
-        # In sorted order, each member is the larger one in as many pairs as there are members below it.
-        gaps = ((errors[-1 - rank] - errors[rank]) * (size - 1 - 2 * rank) for rank in range((size + 1) // 2))
-        return {**distance_terms(distance, total(stored(added(gaps))), size, frames.present_members), "cells": cells}
+        distance, pairs = map(total, summed_distances(self.quantity.errors(frames)))
+        return {**distance_terms(distance, pairs, size, frames.present_members), "cells": cells}
 
 
 def distance_terms(distance: Tensor, pairs: Tensor, size: int, count: Tensor | int) -> dict[str, Tensor]:
@@ -151,6 +149,7 @@ class CRPS(EnsembleMetric, DataRangeMixin):
     Source: the `scores` package; scoringrules.
     """
 
+    why_no_loss = None
     unit = "{data}"
     perfect = 0.0
     higher_is_better = False

@@ -49,6 +49,7 @@ class EnergyScore(EnsembleMetric):
     Source: scoringrules, divided by the root of the cell count.
     """
 
+    why_no_loss = None
     unit = "{data}"
     perfect = 0.0
     higher_is_better = False

@@ -81,6 +81,7 @@ class ErrorMetric(DataRangeMixin):
         self.sums_frames = check.choice(reduction, "reduction", ["mean", "frame_sum"]) == "frame_sum"
         counts = [ScoredFrames()] if self.sums_frames else []
         super().__init__(Errors(pixels), *counts, expected_range=pixels.rescale, **options)
+        self.why_no_loss = pixels.why_no_loss
         if pixels.rescale is not None or pixels.scale != 1:
             self.unit = ""
 
@@ -183,6 +184,7 @@ class PSNR(DataRangeMixin):
         rescale, clip, as_bytes: As for `MSE`. They apply before `data_range` does.
     """
 
+    why_no_loss = "its perfect value is infinite. Train on `MSE`, which has the same optimum"
     unit = "dB"
     perfect = torch.inf
     higher_is_better = True

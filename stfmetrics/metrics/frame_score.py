@@ -63,6 +63,7 @@ class FrameScore(DataRangeMixin):
         higher_is_better, perfect, unit: What results, tables and plots say of the score.
     """
 
+    why_no_loss = "it runs its function with no gradient. Call that function or network yourself"
     refuses = dict.fromkeys(["land_mask", "mask", "weights", "regions"], "its function sees whole frames")
 
     def __init__(

@@ -28,7 +28,9 @@ class Fractions(EventStatistic, name="fractions"):
         return {name: sums.mT for name, sums in stacked(_SUMS, by_threshold).items()}
 
     def _by_window(self, frames: Frames, event: Event) -> dict[str, Tensor]:
-        counts = window_counts(*frames.events(event), self.windows, padded=self.padded)
+        counts = window_counts(
+            *frames.events(event), self.windows, padded=self.padded, soft=frames.softness is not None
+        )
         rows = [
             [window_total(frames, x * x, size, self.padded) for x in (f - o, f + o)]
             for size, (f, o) in zip(self.windows, counts, strict=True)
@@ -57,6 +59,7 @@ class FSS(BaseDailyMetric):
 
     perfect = 1.0
     higher_is_better = True
+    why_no_loss, loss_needs_softness = None, True
 
     def __init__(
         self,

@@ -69,6 +69,7 @@ class MultiScaleSSIM(DataRangeMixin):
     Source: pytorch-msssim.
     """
 
+    why_no_loss = None
     perfect = 1.0
     higher_is_better = True
     refuses = {"regions": "its coarsest windows reach across most of the grid"}

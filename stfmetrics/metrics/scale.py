@@ -33,6 +33,10 @@ class Pixels:
         return cls(rescale, clip, check.flag(as_bytes, "as_bytes"), check.number(scale, "scale", above=0))
 
     @property
+    def why_no_loss(self) -> str | None:
+        return "rounding to bytes has no gradient, so leave out `as_bytes`" if self.as_bytes else None
+
+    @property
     def factor(self) -> float:
         """What the fields of `pixel_fields` must still be multiplied by. Sums take it far more cheaply than maps."""
         return self.scale if self.rescale is None or self.as_bytes else self.scale / self.rescale

@@ -105,6 +105,7 @@ class LogSpectralDistance(_SpectrumMetric):
     Pp and Pt are the averaged spectra of `PowerSpectrum`.
     """
 
+    why_no_loss = None
     unit = "dB"
     perfect = 0.0
     higher_is_better = False

@@ -131,6 +131,7 @@ class SSIM(DataRangeMixin):
             pixels=pixels,
         )
         super().__init__(similarity, expected_range=pixels.rescale or data_range, **options)
+        self.why_no_loss = pixels.why_no_loss
 
     def score(self, sums: Sums) -> Tensor:
         return sums.similarity / sums.positions

@@ -27,7 +27,8 @@ def merge(results: Iterable[Result]) -> Result:
     if not shards:
         raise ValueError("`merge` needs at least one result.")
     # A shard that states no units takes those of the others.
-    first = stated = shards[0]
+    first = shards[0]
+    stated = next((shard for shard in shards if any(score.data_units for score in shard.scores.values())), first)
     state = first.tallies.fresh()
     for position, shard in enumerate(shards):
         if missing := [key for key in shard.scores if key not in shard.metrics]:
@@ -36,8 +37,8 @@ def merge(results: Iterable[Result]) -> Result:
         if any(shard is earlier for earlier in shards[:position]):
             raise ValueError(f"Result {position} is in the list twice, so its samples would count twice.")
         state.add(shard.tallies)
+    for position, shard in enumerate(shards):
         _require_same_units(stated, shard, f"Results {shards.index(stated)} and {position}")
-        stated = stated if any(score.data_units for score in stated.scores.values()) else shard
     return replace(build_result(stated.metrics, state, single=first.single, preset=first.preset), coords=first.coords)
 
 

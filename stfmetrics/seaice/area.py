@@ -141,6 +141,7 @@ class IntegratedIceEdgeErrorPerForecastDay(MeanIceAreaMetric):
     Source: Goessling et al. 2016.
     """
 
+    why_no_loss, loss_needs_softness = None, True
     higher_is_better = False
 
     def summed_area(self, sums: Sums) -> Tensor:

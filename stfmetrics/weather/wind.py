@@ -34,6 +34,7 @@ class WindVectorRMSE(BaseDailyMetric):
     Source: WeatherBench 2.
     """
 
+    why_no_loss = None
     unit = "{data}"
     perfect = 0.0
     higher_is_better = False
