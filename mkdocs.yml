@@ -53,6 +53,7 @@ nav:
       - Regions and intervals: regions-and-intervals.md
       - Maps of the error: maps.md
       - Ensembles and probabilities: ensembles.md
+      - Scores as losses: losses.md
       - Writing your own score: own-score.md
   - Running:
       - Lightning: lightning.md

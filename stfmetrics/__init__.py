@@ -6,7 +6,7 @@ from stfmetrics.core.cells import LandMaskMixin
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.suite import Suite
 from stfmetrics.measure.frames import Frames
-from stfmetrics.measure.statistic import Statistic, Sums
+from stfmetrics.measure.statistic import Field, Statistic, Sums
 from stfmetrics.metrics.centroid import CentroidError
 from stfmetrics.metrics.contingency import CSI, ETS, FAR, HSS, POD, POFD, SEDI, FrequencyBias, PeirceSkillScore
 from stfmetrics.metrics.correlation import AnomalyCorrelation, Correlation
@@ -60,6 +60,7 @@ __all__ = [
     "EconomicValue",
     "EnergyScore",
     "FrameScore",
+    "Field",
     "Frames",
     "FrequencyBias",
     "LandMaskMixin",

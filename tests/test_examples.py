@@ -156,3 +156,12 @@ def test_a_wrong_file_is_named(monkeypatch, capsys, tmp_path):
     xarray.Dataset({"snow": ("x", [1.0])}).to_netcdf(tmp_path / "other.nc")
     with pytest.raises(SystemExit, match="has no variable 'rain_rate'"):
         runpy.run_path(str(EXAMPLES / "nowcast.py"), run_name="__main__")
+
+
+@pytest.mark.parametrize("file", [None, RADAR])
+def test_a_soft_fss_in_the_loss_keeps_more_heavy_rain(run, file):
+    (table,) = run("soft_fss_training.py", file)
+    plain, mixed = table["mse"], table["mse+fss"]
+    assert max(plain["rmse"], mixed["rmse"]) < table["persistence"]["rmse"]
+    assert mixed["fss"] > plain["fss"]
+    assert abs(mixed["frequency_bias"] - 1) < abs(plain["frequency_bias"] - 1)

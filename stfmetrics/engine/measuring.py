@@ -16,7 +16,7 @@ from stfmetrics.engine.trace import Trace, record
 from stfmetrics.measure.arrays import numbers_on
 from stfmetrics.measure.fields import FrameFormat
 from stfmetrics.measure.frames import Frames, History
-from stfmetrics.measure.gradients import block_undefined_gradients
+from stfmetrics.measure.gradients import guarded
 from stfmetrics.measure.statistic import Measured, Peak, Statistic
 
 Rows = Sequence[Tensor]
@@ -153,9 +153,7 @@ class Measurer:
             for tile in self.tiles(batch, most):
                 history.advance(tile[1].shape[1])
                 parts.append(self.measure(tile, history))
-        rows = parts[0] if len(parts) == 1 else [torch.cat(same) for same in zip(*parts, strict=True)]
-        block_undefined_gradients(rows[0])
-        return rows
+        return parts[0] if len(parts) == 1 else [torch.cat(same) for same in zip(*parts, strict=True)]
 
     def measure(self, tile: Sequence[Tensor], history: History | None = None) -> Rows:
         """One tile, eagerly."""
@@ -185,7 +183,7 @@ class Measurer:
             measured = [over_samples(one, x, form.period) for one, x in zip(self.statistics, measured, strict=True)]
         self.schemas = self.schemas or list(map(partial(Schema.of, leading=2), measured))
         everything = [values for named in measured for values in named.values()]
-        parts = [values for values in everything if not isinstance(values, Peak)]
+        parts = guarded([values for values in everything if not isinstance(values, Peak)])
         sums = parts if form.per_cell else [pack(parts, 2)]
         peaks = [peak.values for peak in everything if isinstance(peak, Peak)]
         return (*sums, torch.stack(peaks, -1).double()) if peaks else sums

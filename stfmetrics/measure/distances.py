@@ -38,7 +38,7 @@ class _Distances(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, of_sizes: Tensor, of_pairs: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(context: Any, of_sizes: Tensor, of_pairs: Tensor) -> tuple[Tensor, ...]:
         maps = torch.stack(context.saved_tensors)
         ahead, signs = torch.zeros_like(maps), torch.empty_like(maps)
         for shift in range(1, len(maps)):

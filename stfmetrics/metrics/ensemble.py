@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stfmetrics.core.metric import Axes, BaseDailyMetric
+from stfmetrics.core.formula import Axes
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.maps import added, as_index, indicator
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio

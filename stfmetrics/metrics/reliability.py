@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.metric import Axes
+from stfmetrics.core.formula import Axes
 from stfmetrics.measure.arrays import numbers_on
 from stfmetrics.measure.counting import cells_by_bin
 from stfmetrics.measure.events import EventStatistic

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.metric import Axes, BaseDailyMetric
+from stfmetrics.core.formula import Axes
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.measure.arrays import Constant
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums, ratio

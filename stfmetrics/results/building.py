@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from stfmetrics.core.metric import BaseDailyMetric, review_all
+from stfmetrics.core.formula import review_all
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.state import State
 from stfmetrics.measure.statistic import COVERAGE
 from stfmetrics.results.extent import Extent

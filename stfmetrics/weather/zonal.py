@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from stfmetrics.core import options as check
-from stfmetrics.core.metric import Axes, BaseDailyMetric
+from stfmetrics.core.formula import Axes
+from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.measure.arrays import as_tensor, numbers_on
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.statistic import Measured, Shape, Statistic, Sums
