@@ -31,7 +31,7 @@ from stfmetrics.results.result import Result, load
 from stfmetrics.scoring import score
 from stfmetrics.seaice.checks import SicOnlyMetricMixin
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CRPS",
@@ -59,8 +59,8 @@ __all__ = [
     "Correlation",
     "EconomicValue",
     "EnergyScore",
-    "FrameScore",
     "Field",
+    "FrameScore",
     "Frames",
     "FrequencyBias",
     "LandMaskMixin",
