@@ -24,7 +24,7 @@ plugins:
         python:
           paths: [.]
           options:
-            extensions: ["docs/reference_pages.py:FencedExamples"]
+            extensions: ["docs/reference_pages.py:OurDocstrings"]
             # A score's docstring also lists options that it passes on to its base class.
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             docstring_section_style: list

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import pkgutil
 import re
 from functools import cache
@@ -19,8 +20,9 @@ OF_EVERY_SCORE = (
 )
 #: Of the classes that users build on, the methods that are theirs to call or write.
 METHODS = ["update", "forward", "compute", "overall", "result", "plot", "loss", "reset", "merge_state"]
+HOOKS = ["score", "unit", "perfect", "axes", "own_axes", "over_leads", "details", "review", "why_no_loss"]
 MEMBERS = {
-    "BaseDailyMetric": [*METHODS, "score", "details", "review"],
+    "BaseDailyMetric": [*METHODS, *HOOKS],
     "Suite": [*METHODS, "add_metrics", "members"],
     "Result": [
         "per_lead",
@@ -37,10 +39,15 @@ MEMBERS = {
 }
 
 
-class FencedExamples(griffe.Extension):
-    """Markdown would show a docstring's `>>>` as a quotation."""
+class OurDocstrings(griffe.Extension):
+    def on_attribute_instance(self, *, attr, agent, **_):
+        """The `#:` comments above an attribute are its docstring."""
+        above = (line.strip() for line in reversed(agent.code.splitlines()[: attr.lineno - 1]))
+        if comments := list(itertools.takewhile(lambda line: line.startswith("#: "), above)):
+            attr.docstring = griffe.Docstring(" ".join(line[3:] for line in reversed(comments)), parent=attr)
 
     def on_instance(self, *, obj, **_):
+        """Markdown would show a docstring's `>>>` as a quotation."""
         if obj.docstring:
             obj.docstring.value = re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", obj.docstring.value, flags=re.M)
 

@@ -28,7 +28,7 @@ def test_the_code_gives_the_output_and_pictures_that_are_shown(page, tmp_path, m
 
 
 def test_a_new_score_takes_under_10_lines_and_a_new_statistic_under_25():
-    score, statistic, _ = (len(code.strip().splitlines()) for code in python_blocks(ROOT / "docs" / "own-score.md"))
+    score, statistic, *_ = (len(code.strip().splitlines()) for code in python_blocks(ROOT / "docs" / "own-score.md"))
     assert score < 10
     assert statistic < 25
 
@@ -41,6 +41,7 @@ def test_the_site_builds_strictly(tmp_path):
     pages = {path.stem.rpartition(".")[2]: path for path in (tmp_path / "reference").iterdir()}
     for name in ("Suite", "Result", "ScoreCallback", *(metric.__name__ for metric in exported_metrics())):
         assert "doc-class" in pages[name].read_text(encoding="utf-8")
+    assert "The score of a perfect forecast" in pages["BaseDailyMetric"].read_text(encoding="utf-8")
     assert "Critical success index" in pages["CSI"].read_text(encoding="utf-8")
 
 
