@@ -187,6 +187,7 @@ def nowcast(
     thresholds: Any = (0.1, 1.0, 5.0),
     windows: Any = (5, 17, 33),
     inclusive: bool = False,
+    below: bool = False,
     only: Only = None,
     **options: Any,
 ) -> Suite:
@@ -196,8 +197,9 @@ def nowcast(
         thresholds: In the data's units. The defaults suit mm/h.
         windows: The sizes of the FSS windows, in cells.
         inclusive: A value at a threshold is an event too.
+        below: An event is a value under a threshold.
     """
-    events = {"thresholds": thresholds, "inclusive": inclusive}
+    events = {"thresholds": thresholds, "inclusive": inclusive, "below": below}
     members: Members = {
         "mae": MAE,
         "rmse": RMSE,
@@ -235,6 +237,7 @@ def ensemble(
     *,
     thresholds: Any = None,
     inclusive: bool = False,
+    below: bool = False,
     fair: bool = False,
     layout: str = "BMTCHW",
     per_channel: bool = True,
@@ -255,8 +258,8 @@ def ensemble(
         "correlation": Correlation,
     }
     if thresholds is not None:
-        members["brier"] = partial(BrierScore, thresholds=thresholds, inclusive=inclusive, fair=fair)
-        members["reliability"] = partial(Reliability, thresholds=thresholds, inclusive=inclusive)
+        members["brier"] = partial(BrierScore, thresholds=thresholds, inclusive=inclusive, below=below, fair=fair)
+        members["reliability"] = partial(Reliability, thresholds=thresholds, inclusive=inclusive, below=below)
     return _suite(members, only, {"layout": layout, "per_channel": per_channel, **options}, preset="ensemble")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
@@ -202,3 +203,13 @@ def assert_same_scores(actual, expected, rtol=1e-6):
     assert expected.overall().isfinite().any()
     assert_same(actual.compute(), expected.compute(), rtol)
     assert_same(actual.overall(), expected.overall(), rtol)
+
+
+def with_further_options():
+    """A suite for three channels: maps, selections, an average over frames, and a wind."""
+    members = {
+        "map": partial(stf.Correlation, per_cell=True, select=[2, 0]),
+        "csi": partial(stf.CSI, thresholds=0.5, below=True, select=1, average="frames"),
+        "wind": partial(stf.weather.WindVectorRMSE, wind=(0, 2), per_cell=True),
+    }
+    return stf.Suite(members, land_mask=coast())

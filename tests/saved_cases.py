@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.torch
 
 import stfmetrics as stf
-from stfmetrics import enso, rainnet, seaice
+from stfmetrics import enso, rainnet, seaice, weather
 
 ROWS, COLUMNS = np.mgrid[:24, :48]
 LAND = (ROWS < 4) & (COLUMNS < 9)
@@ -23,6 +23,7 @@ BINS = {"bins": np.linspace(-0.5, 1.5, 21)}
 RAIN = {"heavy_threshold": 0.7}
 MEMBERS = {"layout": "BMTCHW"}
 SPLIT = {"regions": {"west": COLUMNS < 30, "south": ROWS >= 9}, "groups": ["wet", "dry"], "bootstrap": 2, "seed": 3}
+GLOBE = {"lat": np.linspace(-86, 86, 24), "lon": np.arange(48) * 7.5, "regions": ["tropics", "europe"]}
 AREA = {"cell_area": 600.0 + ROWS, "land_mask": LAND}
 
 
@@ -93,12 +94,29 @@ CASES = {
     "rainnet": (stf.presets.rainnet, RAIN),
     "ensemble": (stf.presets.ensemble, EVENTS),
     "nowcast": (stf.presets.nowcast, {"windows": 3, **EVENTS}),
+    **_each(stf, "RPS ROCArea", **EVENTS),
+    **_each(stf, "EnergyScore"),
+    **_each(stf, "EconomicValue", cost_loss=[0.2, 0.5], **EVENTS),
+    **_each(stf, "MultiScaleSSIM", data_range=1.0, exponents=[0.4, 0.6], window_size=3),
+    **_each(weather, "SEEPS", dry_fraction=0.2 + ROWS / 40, heavy_threshold=0.5 + COLUMNS / 200),
+    **_each(weather, "ZonalSpectrum", lat=np.linspace(-86, 86, 24)),
+    "weather": (stf.presets.weather, {"climatology": ROWS / 24, "protocol": "weatherbench2", **GLOBE}),
+    "Gaussian CRPS": (stf.CRPS, {"gaussian": True, "pool": 4, "pooling": "mean", "above": 0.2}),
+    "stated Brier": (stf.BrierScore, {"probabilities": True, "thresholds": 0.5, "layout": "BTCHW"}),
+    "stated ROC": (stf.ROCArea, {"probabilities": True, "thresholds": 0.5, "layout": "BTCHW"}),
+    "below": (stf.CSI, {"thresholds": {"ramp": 0.2 + ROWS / 40}, "below": True, "pool": 5, "remainder": "pad"}),
+    "map": (stf.CSI, {"thresholds": 0.5, "per_cell": True, "channels": ["rain"], "select": "rain", "units": "mm"}),
 }
 
 
 def build(name, **more):
     make, options = CASES[name]
     return make(**options | more)
+
+
+def as_then(name):
+    """Today's metric, with the former defaults where they have changed."""
+    return build(name, **({"members": "mean"} if name.startswith("mean's") else {}))
 
 
 def fed(metric, name, samples):
@@ -119,7 +137,7 @@ def fed(metric, name, samples):
 def write(path):
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path, "x", zipfile.ZIP_LZMA) as archive:
         for name in CASES:
-            metric = fed(build(name), name, range(3))
+            metric = fed(as_then(name), name, range(3))
             metric.result().save(Path(folder, "result"))
             archive.write(Path(folder, "result"), f"{name}.result")
             metric.persistent(True)

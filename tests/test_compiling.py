@@ -12,6 +12,7 @@ import stfmetrics as stf
 from benchmarks import fields
 from benchmarks.timing import extra_bytes
 from stfmetrics.engine import builder, compiling, update
+from stfmetrics.measure.regions import pieces_of
 from tests.catalogue import FAMILIES, assert_same, coast, drifting_fields, family_with_data, is_compiled, scored
 
 
@@ -223,7 +224,7 @@ def test_regions_groups_and_replicates_equal_separate_runs(each_mode, monkeypatc
     target[..., 3, 5] = math.nan
     regions, builds = fields.sectors(3, 20, 144), {"mae": stf.MAE, "centroid": stf.CentroidError}
     suite = stf.Suite({key: build(regions=regions, groups=2, bootstrap=5) for key, build in builds.items()})
-    assert suite["mae"].setup.cells.regions.pieces.shape[1] < 144
+    assert pieces_of(suite["mae"].setup.cells.regions, *target.shape[-2:]).length < 144
     found = suite(preds, target, group=[1, 0, 1, 1], sample_id=range(4), sample_weight=[1, 1, 1, 0])
     monkeypatch.setenv("STFMETRICS_COMPILE", "0")
     for key, build in builds.items():

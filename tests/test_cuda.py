@@ -14,6 +14,7 @@ from tests.catalogue import (
     halves,
     is_compiled,
     scored,
+    with_further_options,
 )
 from tests.ranks import on_ranks
 
@@ -44,6 +45,30 @@ def test_equals_the_cpu_under_autocast_and_tf32_and_never_waits(family, mode, mo
     for key, values in suite.compute().items():
         assert values.is_cuda
         assert_same(values, expected[key])
+
+
+@pytest.mark.parametrize("mode", ["0", "1"], ids=["eager", "compiled"])
+def test_maps_selections_and_averages_equal_the_cpu(mode, monkeypatch):
+    fields = drifting_fields(5, 4, channels=3)
+    expected = scored(with_further_options(), *fields).compute()
+    monkeypatch.setenv("STFMETRICS_COMPILE", mode)
+    for key, values in scored(with_further_options(), *(x.cuda() for x in fields)).compute().items():
+        assert_same(values, expected[key])
+
+
+def test_gradients_equal_the_cpus_under_autocast():
+    members, target = drifting_fields(2, 2, members=3)
+    shared = {"layout": "BMTCHW", "land_mask": coast()}
+    for metric in (
+        stf.SSIM(data_range=1, **shared),
+        stf.CRPS(**shared),
+        stf.CSI(thresholds=0.5, softness=0.1, **shared),
+    ):
+        given = members.clone().requires_grad_()
+        (expected,) = torch.autograd.grad(metric.loss(given, target), given)
+        with torch.autocast("cuda"):
+            loss = metric.loss(given.cuda(), target.cuda())
+        assert_same(torch.autograd.grad(loss, given)[0], expected, 1e-3)
 
 
 def test_the_scores_that_wait_equal_the_cpu():

@@ -11,7 +11,7 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 
 import stfmetrics as stf
 from stfmetrics.core.distributed import collective_device
-from tests.catalogue import CASES, VARIANTS, assert_same, coast, drifting_fields, scored
+from tests.catalogue import CASES, VARIANTS, assert_same, coast, drifting_fields, scored, with_further_options
 from tests.ranks import on_ranks
 from tests.test_migration import named_sums
 
@@ -49,6 +49,7 @@ def work(rank):
         for case in CASES + VARIANTS:
             metric = scored(case.build(land_mask=case.masking(coast())), *(x[share] for x in case.data()))
             found[str(case)] = metric.compute(), metric.overall()
+    found["options"] = scored(with_further_options(), *(x[share] for x in drifting_fields(5, 4, channels=3))).compute()
     found["offset"] = scored(stf.Correlation(), *(x[share] for x in offset_fields())).compute()
     suite = scored(stf.presets.sea_ice(bootstrap=20), preds, target, sample_id=IDS[share])
     found["collectives"] = collectives_in(suite.result)
@@ -97,6 +98,12 @@ def test_every_rank_gets_the_score_of_one_process(case, ranks):
     for found in ranks:
         assert_same(found[str(case)][0], alone.compute())
         assert_same(found[str(case)][1], alone.overall())
+
+
+def test_maps_selections_and_averages_survive_the_sync(ranks):
+    for key, alone in scored(with_further_options(), *drifting_fields(5, 4, channels=3)).compute().items():
+        for found in ranks:
+            assert_same(found["options"][key], alone)
 
 
 def test_a_large_offset_survives_the_sync(ranks):

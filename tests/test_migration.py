@@ -12,19 +12,12 @@ import torch
 import stfmetrics as stf
 from stfmetrics.core import migration
 from stfmetrics.core.keys import key_of
-from stfmetrics.core.settings import keyword_defaults
 from stfmetrics.metrics.reliability import Votes
 from tests import saved_cases
 from tests.catalogue import assert_same, drifting_fields, halves, scored
-from tests.saved_cases import CASES, fed
+from tests.saved_cases import CASES, as_then, fed
 
 ARCHIVES = sorted(Path(__file__).with_name("saved").glob("every-metric-*.zip"))
-
-
-def as_then(name):
-    """Today's metric, with the former defaults where they have changed."""
-    is_of_mean = name.startswith("mean's") and "members" in keyword_defaults(CASES[name][0])
-    return saved_cases.build(name, **({"members": "mean"} if is_of_mean else {}))
 
 
 def read(archive, entry, folder):

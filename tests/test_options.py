@@ -175,6 +175,14 @@ def test_a_suite_builds_its_members_and_takes_other_suites():
     assert list(stf.Suite([stf.presets.basic(only="mae"), stf.RMSE])) == ["mae", "RMSE"]
 
 
+def test_a_member_that_is_added_later_gets_the_options_too():
+    fields = drifting_fields(3, 2)
+    suite = stf.Suite([stf.RMSE, stf.CSI], land_mask=coast(), thresholds=0.5, softness=0.1)
+    suite.add_metrics([stf.MAE, stf.Bias()])
+    assert_same(suite(*fields)["MAE"], stf.MAE(land_mask=coast())(*fields))
+    assert suite["CSI"].softness == 0.1
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

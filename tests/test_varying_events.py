@@ -118,3 +118,11 @@ def test_maps_reach_the_members_that_need_them_and_are_saved(tmp_path):
 def test_bad_thresholds_are_named(thresholds, given, message):
     with pytest.raises(ValueError, match=message):
         stf.CSI(thresholds=thresholds).update(*drifting_fields(3, 2), **{} if given is None else {"thresholds": given})
+
+
+def test_presets_pass_on_below():
+    members, target = drifting_fields(3, 2, members=3)
+    events = {"thresholds": 0.4, "below": True, "layout": "BMTCHW", "per_channel": False}
+    assert_same(stf.presets.nowcast(**events)(members, target)["csi"], stf.CSI(**events)(members, target))
+    found = stf.presets.ensemble(**events)(members, target)["reliability"]
+    assert_same(found, stf.Reliability(**events)(members, target))

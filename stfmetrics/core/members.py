@@ -16,16 +16,20 @@ class NamedMetrics(list[Any]):
     """Pairs of key and metric, in order. A key may occur twice, so that the suite can refuse it."""
 
 
-def built(members: Any, more: Sequence[Any], options: Mapping[str, Any]) -> NamedMetrics:
-    """Build the members that are classes, partials or presets, and take those of any suite among them."""
+def built(members: Any, more: Sequence[Any], options: Mapping[str, Any], *, first: bool) -> NamedMetrics:
+    """Build the members that are classes, partials or presets, and take those of any suite among them.
+
+    Every option must apply to one of a suite's `first` members. Those added later get the ones that they take.
+    """
     given = list(_keyed([*members, *more] if isinstance(members, Sequence) else [members, *more]))
     makers = [member for _, member in given if _is_maker(member)]
-    if options and not makers:
+    if options and not makers and first:
         raise ValueError(
             f"The Suite got `{next(iter(options))}`, but its members are already built. Give them as classes or "
             "partials, as in `Suite([stf.RMSE, partial(stf.CSI, thresholds=1)], ...)`, or pass it to each."
         )
     particular = {name for maker in makers for name in _own_keywords(maker)}
+    particular |= set() if first else options.keys() - (keyword_defaults(BaseDailyMetric).keys() - {"softness"})
     named = NamedMetrics()
     for key, member in given:
         if _is_maker(member):
@@ -51,4 +55,5 @@ def _own_keywords(maker: Any) -> set[str]:
     """The options that it takes and not every metric does."""
     maker = maker.func if isinstance(maker, partial) else maker
     names = keyword_defaults(maker) if isinstance(maker, type) else inspect.signature(maker).parameters
-    return names.keys() - keyword_defaults(BaseDailyMetric).keys()
+    soft = {"softness"} if getattr(maker, "loss_needs_softness", False) else set()
+    return names.keys() - keyword_defaults(BaseDailyMetric).keys() | soft

@@ -52,17 +52,19 @@ class Suite(MetricCollection):
         preset: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        self.preset = dict(preset or {})
+        self.preset, self._options = dict(preset or {}), options
         #: Where the cells of its maps lie, in the form of `Result.coords`.
         self.coords: Mapping[str, Any] = {}
         #: The tallies that the members share, or None once a plain collection has taken the members.
         self._shared: State | None = State()
         self.statistic_sets: list[StatisticSet] = []
-        super().__init__(built(metrics, more, options), prefix=prefix, postfix=postfix, compute_groups=False)
+        super().__init__(
+            built(metrics, more, options, first=True), prefix=prefix, postfix=postfix, compute_groups=False
+        )
 
     def add_metrics(self, metrics: Any, *more: Metric) -> None:
-        """Add members, in the order given. One that belongs to another suite is cloned."""
-        named = metrics if isinstance(metrics, NamedMetrics) else built(metrics, more, {})
+        """Add members, in the order given. A class gets the suite's options, and another suite's member is cloned."""
+        named = metrics if isinstance(metrics, NamedMetrics) else built(metrics, more, self._options, first=False)
         everyone = [*self._modules.items(), *named]
         if not everyone:
             raise ValueError("A Suite needs at least one metric.")
