@@ -19,9 +19,11 @@ from tests.catalogue import CASES, assert_same, drifting_fields, is_compiled, sc
 def test_extra_memory_stays_within_64_megabytes(case, shape, monkeypatch):
     # As with many threads, where only the memory bounds a tile.
     monkeypatch.setattr(torch, "get_num_threads", lambda: 256)
-    preds, target = fields.images(*shape, members=3 if case.is_ensemble else None)
+    preds, target = fields.images(*shape[:2], case.channels, *shape[3:], members=3 if case.is_ensemble else None)
+    options = {"lat": torch.linspace(-90, 90, shape[3]), "lon": torch.arange(shape[4]) * 360 / shape[4]}
+    metric = case.build(**options if case.cls is stf.weather.ZonalSpectrum else {})
     target[..., 0, 0] = math.nan
-    assert extra_bytes(partial(case.build().update, preds, target), preds.device) <= 64e6
+    assert extra_bytes(partial(metric.update, preds, target), preds.device) <= 64e6
 
 
 @pytest.mark.parametrize(

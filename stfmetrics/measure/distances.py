@@ -14,7 +14,7 @@ from stfmetrics.measure.maps import added, is_traced, stored
 _MOST_PAIRED = 64
 
 
-def summed_distances(maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def summed_distances(maps: list[Tensor]) -> tuple[Tensor, Tensor]:
     """The sum of the sizes of some new maps, which it may overwrite, and that of the distances of all their pairs."""
     if not (maps[0].requires_grad and torch.is_grad_enabled()):
         return _of_sorted(_sorted_maps(maps))
@@ -63,9 +63,8 @@ def _exchanges(count: int) -> list[tuple[int, int]]:
     return pairs
 
 
-def _sorted_maps(maps: Sequence[Tensor]) -> list[Tensor]:
-    """Sort cell by cell across some new maps, which it overwrites."""
-    ranked = list(maps)
+def _sorted_maps(ranked: list[Tensor]) -> list[Tensor]:
+    """Sort cell by cell across some new maps. It overwrites them and their list, which frees memory as it goes."""
     # A network of whole-map exchanges is up to six times faster than `sort`, and fuses, but it takes many calls.
     cells = math.prod(ranked[0].shape[1:])
     if cells < 64 or (len(ranked) > 64 and (cells < 2048 or not ranked[0].is_cpu)):

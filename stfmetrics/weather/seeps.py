@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stfmetrics.core import options as check
 from stfmetrics.core.metric import BaseDailyMetric
+from stfmetrics.measure.arrays import numbers_on
 from stfmetrics.measure.events import Event
 from stfmetrics.measure.frames import Frames
 from stfmetrics.measure.maps import indicator
@@ -31,17 +32,30 @@ class CategoryErrors(Statistic, name="category_errors"):
         return [one for one in (self.dry_fraction, self.heavy_threshold) if isinstance(one, Field)]
 
     def measure(self, frames: Frames) -> Measured:
-        given = self.dry_fraction
-        dry = frames.field(given) if isinstance(given, Field) else torch.full_like(frames.scored_map, given)
-        usable = indicator(torch.ge, dry, _WETTEST - _ROUNDING) * indicator(torch.le, dry, _DRIEST + _ROUNDING)
-        frames = frames.where_known(self.heavy_threshold).within(usable)
-        dry = dry.nan_to_num(_DRIEST).clamp(_WETTEST, _DRIEST)
-        wet, heavy = frames.events(self.dry_threshold), frames.events(Event(self.heavy_threshold, inclusive=True))
-        too_wet, too_heavy = wet[0] - wet[1], wet[0] * heavy[0] - wet[1] * heavy[1]
+        frames = frames.where_known(self.heavy_threshold).within(self._usable(frames))
+        dry = self._dry(frames).nan_to_num(_DRIEST).clamp(_WETTEST, _DRIEST)
         # Each entry of SEEPS' table is the sum of the costs of the boundaries that were crossed.
-        over = too_wet.relu() / dry + too_heavy.relu() * (3 / (2 + dry))
-        under = ((-too_wet).relu() + 3 * (-too_heavy).relu()) / (1 - dry)
-        return {"cost": frames.total(over + under) / 2, "cells": frames.cells}
+        forecast, observed = frames.events(self.dry_threshold)
+        cost = _crossings(frames, forecast - observed, dry, 1 - dry)
+        forecast = forecast * frames.event(frames.preds, "preds", Event(self.heavy_threshold, inclusive=True))
+        observed = observed * frames.event(frames.target, "target", Event(self.heavy_threshold, inclusive=True))
+        cost = cost + 3 * _crossings(frames, forecast - observed, 2 + dry, 1 - dry)
+        return {"cost": cost / 2, "cells": frames.cells}
+
+    def _dry(self, frames: Frames) -> Tensor:
+        given = self.dry_fraction
+        if isinstance(given, Field):
+            return frames.field(given)
+        return numbers_on(given, frames.device, frames.dtype).view(1, 1, 1)
+
+    def _usable(self, frames: Frames) -> Tensor:
+        dry = self._dry(frames)
+        return indicator(torch.ge, dry, _WETTEST - _ROUNDING) * indicator(torch.le, dry, _DRIEST + _ROUNDING)
+
+
+def _crossings(frames: Frames, surplus: Tensor, too_high: Tensor, too_low: Tensor) -> Tensor:
+    """The total of 1 / `too_high` where a map is 1, and of 1 / `too_low` where it is -1."""
+    return frames.total_everywhere(surplus.relu() / too_high) - frames.total_everywhere(surplus.clamp(max=0) / too_low)
 
 
 class SEEPS(BaseDailyMetric):
