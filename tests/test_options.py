@@ -131,6 +131,14 @@ def test_the_new_options_compile(compiled, monkeypatch):
         assert_same(found.compute()[key], values)
 
 
+def test_compiled_code_reads_spaced_frames_whatever_the_stride_of_a_lone_sample(compiled):
+    preds, target = drifting_fields(1, 5, channels=3)
+    fields = preds[:, 1:4, 1:2], target[:, 1:4, 1:2]
+    metric = scored(stf.MAE(), *fields)
+    assert is_compiled(metric)
+    assert_same(metric.compute(), (fields[0] - fields[1]).double().abs().mean((0, 2, 3, 4)))
+
+
 def test_frames_with_no_score_are_left_out_of_the_average_and_the_formula_is_the_metrics_own(tmp_path):
     preds, target = torch.tensor([[[1.0, 1], [0, 0], [1, 0]], [[1.0, 0], [0, 0], [1, 0]]])
     suite = stf.Suite([stf.CSI, stf.POD, stf.RMSE], thresholds=0.5, layout="BP", average="frames")

@@ -51,7 +51,7 @@ def _stored(on_cpu: bool, values: Tensor, cheap: bool) -> Tensor:
 class _Stages(torch.nn.Module):
     def __init__(self, job: Job) -> None:
         super().__init__()
-        self.stages = []
+        self.stages, self.strides = [], [strides for _, strides, *_ in job["inputs"]]
         for source, count in job["stages"]:
             names: dict[str, Any] = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
             names["stored"] = partial(_stored, job["on_cpu"])
@@ -61,6 +61,10 @@ class _Stages(torch.nn.Module):
             self.stages.append((names["run"], count))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        for values, strides in zip(inputs, self.strides, strict=True):
+            # Or the code would work a spacing out from the first stride, which for one sample may be anything.
+            for found, fixed in zip(values.stride(), strides, strict=True):
+                torch._check(found == fixed)
         outputs: tuple[Tensor, ...] = ()
         for run, count in self.stages:
             outputs, inputs = run(*outputs, *inputs[:count]), inputs[count:]
