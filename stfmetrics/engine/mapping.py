@@ -22,20 +22,19 @@ class MapPlan(Plan):
 
     def additions(self, batch: Batch) -> Iterator[Addition]:
         self.compilation.advance(self, batch)
+        tile = self.measurer.tile_frames(batch, compiled=self.compilation.function is not None) // self.measurer.unit
         # Sums about different peaks cannot share a block.
-        most = self._tile_samples(batch) if any(map(rebases, self.measurer.statistics)) else batch.shape.samples
+        most = tile if any(map(rebases, self.measurer.statistics)) else batch.shape.samples
         for samples in _alike_samples(batch, most):
-            yield partial(self._add_alike, batch.part(() if samples == slice(0, batch.shape.samples) else (samples,)))
+            part = batch if samples == slice(0, batch.shape.samples) else batch.part((samples,))
+            yield partial(self._add_alike, part, tile)
 
-    def _tile_samples(self, batch: Batch) -> int:
-        return self.measurer.tile_frames(batch, compiled=self.compilation.function is not None) // self.measurer.unit
-
-    def _add_alike(self, batch: Batch, ledger: Ledger) -> None:
+    def _add_alike(self, batch: Batch, most: int, ledger: Ledger) -> None:
         tensors = ledger.of_channels(batch)
         own = self._block_in_state(batch, tensors)
         block = self._new_block(batch) if own is None else own
         targets, samples = self._targets(block), batch.shape.samples
-        step = math.ceil(samples / math.ceil(samples / self._tile_samples(batch)))
+        step = math.ceil(samples / math.ceil(samples / most))
         peaks = [self._add_tile(tile, targets) for tile in self.measurer.tiles(batch, step * self.measurer.unit)]
         if own is None:
             highest = [torch.stack(same).amax(0) for same in zip(*peaks, strict=True)]
