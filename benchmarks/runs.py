@@ -68,7 +68,7 @@ def whole_runs(device):
         )
 
 
-def through_lightning(suite, preds, target, batches, way):
+def through_lightning(suite, preds, target, batches, way, **keywords):
     """A validation epoch, scored by the "callback", by the step "alone", or by a step that "logs" the same values."""
     import lightning
 
@@ -76,7 +76,8 @@ def through_lightning(suite, preds, target, batches, way):
 
     class Replay(lightning.LightningModule):
         def validation_step(self, batch):
-            return {"preds": preds, "target": target} if way == "callback" else suite.update(preds, target)
+            given = {"preds": preds, "target": target, **keywords}
+            return given if way == "callback" else suite.update(**given)
 
         def on_validation_epoch_end(self):
             if way == "alone":
