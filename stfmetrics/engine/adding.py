@@ -13,6 +13,7 @@ from stfmetrics.engine.batch import Batch
 from stfmetrics.engine.measuring import Rows
 from stfmetrics.engine.packing import Schema, joined, pack, rebased, rebases
 from stfmetrics.engine.setup import Setup
+from stfmetrics.measure.cell_order import summed
 from stfmetrics.measure.maps import stored
 from stfmetrics.measure.statistic import COVERAGE, Statistic, Sums
 
@@ -144,7 +145,7 @@ class Adder:
             sums, peaks = sums.where(kept[..., None], 0), [values.where(kept, -math.inf) for values in peaks]
         if peaks:
             sums = self._raise_peaks(sums, peaks[0], tensors)
-        sums = sums.sum(2, keepdim=True) if self._pools else sums
+        sums = summed(sums, 2, 3, keepdim=True) if self._pools else sums
         as_measured = not self._has_formulas and extras.keys() <= {"slot", "draws"}
         by_book = [sums] if as_measured else self._terms(sums, extras)
         for places, book, terms in zip(self._books, tensors, by_book, strict=False):
@@ -221,4 +222,4 @@ def _accumulate(book: Tensor, terms: Tensor, draws: Tensor | None, slots: Tensor
         else:
             book.add_((draws.t() @ terms.flatten(1)).view_as(book))
     else:
-        book.add_(terms.sum(0).unsqueeze(1))
+        book.add_(summed(terms, 0, 3).unsqueeze(1))

@@ -19,6 +19,8 @@ from stfmetrics.measure.statistic import Statistic
 _SMALL_CHANNEL, _SMALL_SELECTION = 2**17, 2**22
 # The most cells of a state that are added to at once, on a CPU and on an accelerator.
 _CPU_MAP_CELLS, _ACCELERATOR_MAP_CELLS = 2**17, 2**22
+# A block of several frames is copied, which a frame alone is not. That pays only if it saves this many calls.
+_LEAST_CPU_FRAMES = 5
 
 
 def cut(batch: Batch, setup: Setup, statistics: Collection[Statistic]) -> list[Batch]:
@@ -93,6 +95,7 @@ def _map_blocks(batch: Batch, setup: Setup) -> Iterator[Batch]:
     """Equal blocks of leads and channels, each with all the samples, so that a map is added to only once."""
     _, leads, channels = batch.shape[:3]
     most = (_CPU_MAP_CELLS if batch.on_cpu else _ACCELERATOR_MAP_CELLS) // math.prod(batch.shape[-2:])
+    most = 1 if batch.on_cpu and most < min(_LEAST_CPU_FRAMES, leads * channels) else most
     across = largest_divisor(channels, min(most, channels))
     along = largest_divisor(leads, min(most // channels, leads))
     if (along, across) == (leads, channels):

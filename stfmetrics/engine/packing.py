@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from stfmetrics.measure.cell_order import along_last, summed
 from stfmetrics.measure.statistic import Measured, Peak, Statistic, Sums
 
 
@@ -15,7 +16,7 @@ def pack(sums: Iterable[Tensor], leading: int) -> Tensor:
     """Join sums along one last axis, which takes the place of all their axes after the `leading` ones."""
     parts = list(sums)
     if all(part.ndim == leading for part in parts):
-        return torch.stack(parts, -1).double()
+        return along_last(torch.stack, parts, leading - 1).double()
     return joined([part.flatten(leading) if part.ndim > leading else part[..., None] for part in parts]).double()
 
 
@@ -27,11 +28,11 @@ def over_samples(statistic: Statistic, measured: Measured, period: int) -> Measu
     if rebases(statistic):
         shifts = {name: (highest[name].double() - peaks[name]).nan_to_num(0.0, 0.0, 0.0)[..., None] for name in peaks}
         sums |= statistic.rebase(Sums(sums), Sums(shifts)) or {}
-    return {name: sums[name].sum(0) if name in sums else Peak(highest[name]) for name in measured}
+    return {name: summed(sums[name], 0, 2) if name in sums else Peak(highest[name]) for name in measured}
 
 
 def joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+    return parts[0] if len(parts) == 1 else along_last(torch.cat, parts, parts[0].ndim - 2)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stfmetrics.measure.arrays import Constant, as_tensor
+from stfmetrics.measure.cell_order import along_last
 
 if TYPE_CHECKING:
     from stfmetrics.measure.frames import Frames
@@ -189,7 +190,8 @@ class Statistic:
 
 def stacked(names: Sequence[str], rows: Iterable[Iterable[Tensor]]) -> dict[str, Tensor]:
     """Named sums with one more axis, from a row of them for each of its labels."""
-    return {name: torch.stack(column, -1) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
+    columns = zip(names, zip(*rows, strict=True), strict=True)
+    return {name: along_last(torch.stack, column, 1) for name, column in columns}
 
 
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
