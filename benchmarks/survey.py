@@ -155,9 +155,10 @@ def options(cases, arguments):
 
 
 def with_gradient(metric, preds, target, **keywords):
-    if not hasattr(metric, "loss"): raise ValueError  # TEMP
-    losses = metric.loss(preds.detach().requires_grad_(), target, **keywords)
-    sum(losses.values() if isinstance(losses, dict) else [losses]).backward()
+    if isinstance(metric, stf.Suite):
+        raise ValueError("Only its members have losses.")
+    softness = 0.05 if metric.loss_needs_softness else None
+    metric.loss(preds.detach().requires_grad_(), target, softness=softness, **keywords).backward()
 
 
 def cost_of_calls(case, shape, option, mode, device):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stfmetrics as stf
-from stfmetrics.engine import cutting, measuring
+from stfmetrics.engine import batch, cutting, measuring, plan
 from tests.catalogue import GRID, assert_same, assert_same_scores, coast, drifting_fields, is_compiled, scored
 
 NAMES = ["z", "t", "rain"]
@@ -79,9 +79,9 @@ def test_a_map_past_the_limit_is_refused_before_it_takes_memory():
         stf.Wasserstein(bins=torch.arange(1000), per_cell=True).update(*fields[:, :, :1, :1])
 
 
-def test_a_selected_channel_is_read_where_it_lies(monkeypatch):
-    monkeypatch.setattr(cutting, "_SMALL_CHANNEL", 0)
-    preds, target = drifting_fields(3, 2, channels=5)
+@pytest.fixture
+def seen(monkeypatch):
+    """The addresses of the memory that is measured."""
     seen, measure = set(), measuring.Measurer._measure
 
     def spy(self, tile, *others):
@@ -89,9 +89,42 @@ def test_a_selected_channel_is_read_where_it_lies(monkeypatch):
         return measure(self, tile, *others)
 
     monkeypatch.setattr(measuring.Measurer, "_measure", spy)
+    return seen
+
+
+def test_a_selected_channel_is_read_where_it_lies(seen, monkeypatch):
+    monkeypatch.setattr(cutting, "_SMALL_CHANNEL", 0)
+    preds, target = drifting_fields(3, 2, channels=5)
     for select in (3, [4, 0, 1]):
         stf.MAE(select=select).update(preds, target)
     assert seen == {preds.data_ptr(), target.data_ptr()}
+
+
+@pytest.mark.parametrize("options", [{}, {"select": 1}, {"per_cell": True}, {"groups": 2, "bootstrap": 5}])
+def test_members_before_leads_are_read_where_they_lie(options, seen, monkeypatch):
+    preds, target = drifting_fields(3, 4, members=5, channels=2)
+    target[1, 2, :, 5, 30] = math.nan
+    keywords = {"sample_id": [4, 5, 6], "sample_weight": [1, 0, 2], "group": [1, 0, 1] if "groups" in options else None}
+    members = [stf.CRPS, stf.SpreadSkillRatio, stf.RankHistogram, partial(stf.BrierScore, thresholds=0.5)]
+    expected = scored(stf.Suite(members, **options), preds, target, **keywords).compute()
+    seen.clear()
+    monkeypatch.setattr(batch, "_LARGE_SAMPLE", 0)
+    monkeypatch.setattr(cutting, "_CPU_MAP_CELLS", 1)
+    monkeypatch.setattr(cutting, "_SMALL_CHANNEL", 0)
+    found = scored(stf.Suite(members, **options), preds, target, **keywords).compute()
+    assert preds.data_ptr() in seen
+    for key, values in expected.items():
+        assert_same(found[key], values)
+
+
+def test_members_before_leads_compile(compiled, monkeypatch):
+    monkeypatch.setattr(batch, "_LARGE_SAMPLE", 0)
+    monkeypatch.setattr(plan, "_MOST_CPU_SAMPLE_BYTES", 0)
+    preds, target = drifting_fields(3, 2, members=3)
+    found = scored(stf.CRPS(), preds, target)
+    assert is_compiled(found)
+    monkeypatch.setenv("STFMETRICS_COMPILE", "0")
+    assert_same_scores(found, scored(stf.CRPS(layout="BTMCHW"), preds.transpose(1, 2).contiguous(), target))
 
 
 @pytest.mark.parametrize("small", [0, 10**6])

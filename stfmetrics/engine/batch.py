@@ -12,6 +12,9 @@ from stfmetrics.measure.arrays import send
 from stfmetrics.measure.fields import PARTNER
 from stfmetrics.measure.statistic import Shape
 
+# A sample with fewer values is sooner copied than scored in a call of its own.
+_LARGE_SAMPLE = 2**21
+
 
 def has_values(name: str) -> bool:
     """Whether an input is a field in the data's terms, which may have gaps, and not a mask or the like."""
@@ -52,7 +55,10 @@ class Batch:
 
     def signature(self) -> Hashable:
         """All that a plan depends on, which the count of samples is not part of."""
-        inputs = tuple((name, x.dtype, x.shape[3:], self.spacing(name)) for name, x in self.inputs.items())
+        inputs = tuple(
+            (name, x.dtype, x.shape[3:], self.spacing(name), self.member_spacing(name))
+            for name, x in self.inputs.items()
+        )
         extras = tuple((name, x.shape[1:]) for name, x in self.extras.items())
         whole = self.all_leads, self.all_channels
         return self.shape[1:], self.device, inputs, self.common, extras, whole, self.keeps_graph
@@ -68,8 +74,18 @@ class Batch:
         # Frames with gaps between them, such as one channel of many.
         axes = [(length, step) for length, step in zip(values.shape[:3], values.stride(), strict=False) if length > 1]
         is_even = all(outer == length * step for (_, outer), (length, step) in itertools.pairwise(axes))
-        is_usable = self.on_cpu and axes and is_even and axes[-1][1] > size and values[0, 0, 0].is_contiguous()
+        if not (self.on_cpu and axes and is_even):
+            return 0
+        is_usable = self.member_spacing(name) or (axes[-1][1] > size and values[0, 0, 0].is_contiguous())
         return axes[-1][1] if is_usable else 0
+
+    def member_spacing(self, name: str) -> int:
+        """How far apart a frame's members lie, if a large sample has other frames between them. Else 0."""
+        values = self.inputs[name]
+        if values.ndim < 6 or not self.on_cpu or values.shape[3] * values.stride(3) < _LARGE_SAMPLE:
+            return 0
+        members = values[0, 0, 0]
+        return values.stride(3) if members[0].is_contiguous() and not members.is_contiguous() else 0
 
     def part(self, index: tuple[slice, ...]) -> "Batch":
         """Some of the samples, of their leads, and of their channels."""
@@ -99,7 +115,8 @@ class Batch:
         return Batch(shape, self.device, inputs, self.common, keeps_graph=self.keeps_graph)
 
 
-def spaced_strides(shape: tuple[int, ...], spacing: int) -> tuple[int, ...]:
-    """The strides of a (sample, lead, channel, ...) input whose frames are contiguous, and this far apart."""
+def spaced_strides(shape: tuple[int, ...], spacing: int, member_spacing: int) -> tuple[int, ...]:
+    """The strides of a (sample, lead, channel, ...) input whose frames and members are this far apart."""
     leading = (math.prod(shape[axis + 1 : 3]) * (spacing or math.prod(shape[3:])) for axis in range(3))
-    return (*leading, *(math.prod(shape[axis + 1 :]) for axis in range(3, len(shape))))
+    inner = [math.prod(shape[axis + 1 :]) for axis in range(3, len(shape))]
+    return (*leading, member_spacing, *inner[1:]) if spacing and member_spacing else (*leading, *inner)

@@ -1,4 +1,4 @@
-"""Cuts a batch into those that are scored: by selected channel, by member, and for maps by lead and channel."""
+"""Cuts a batch into those that are scored: by selected channel, by member, by sample, and for maps by lead and channel."""
 
 import itertools
 import math
@@ -29,6 +29,8 @@ def cut(batch: Batch, setup: Setup, statistics: Collection[Statistic]) -> list[B
         batches = [member for one in batches for member in _each_member(one)]
     if setup.per_cell:
         batches = [block for one in batches for block in _map_blocks(one, setup)]
+    elif not batch.keeps_graph:
+        batches = [part for one in batches for part in _evenly_spaced(one)]
     for position, one in enumerate(batches):
         if "sample_weight" in one.extras and (one.keeps_graph or any(each.reads_history for each in statistics)):
             # What a dropped frame holds must not reach a gradient, or the later leads of its sample.
@@ -89,6 +91,13 @@ def _each_member(batch: Batch) -> Iterator[Batch]:
             name: x.select(3, number) if x.ndim == 6 else x for name, x in batch.inputs.items() if name != "member_mask"
         }
         yield replace(batch, shape=batch.shape._replace(members=1), inputs=inputs, extras=extras)
+
+
+def _evenly_spaced(batch: Batch) -> list[Batch]:
+    """With members before leads, only the frames of one sample are evenly spaced, and so can be read where they lie."""
+    if batch.member_spacing("preds") and not batch.spacing("preds") and batch.first_sample().spacing("preds"):
+        return [batch.part((slice(sample, sample + 1),)) for sample in range(batch.shape.samples)]
+    return [batch]
 
 
 def _map_blocks(batch: Batch, setup: Setup) -> Iterator[Batch]:

@@ -158,9 +158,15 @@ class Plan:
         frames = batch.shape[1:3] if self.adds_compiled or measurer.form.period else (1, 1)
         most = measurer.tile_frames(batch, compiled=True) // math.prod(frames)
         count = min(most, 256 if batch.on_cpu else 16)
+        # Were they equal, the compiler would take the members' spacing to follow the count.
+        count += count * measurer.spacings[0] == batch.member_spacing("preds") > 0
 
         tile = zip(batch.inputs, measurer.tile(batch, (slice(1),) * 3), measurer.spacings, strict=True)
-        inputs = [[described(x, () if name in batch.common else (count, *frames), apart) for name, x, apart in tile]]
+        measured = [
+            described(x, () if name in batch.common else (count, *frames), apart, batch.member_spacing(name))
+            for name, x, apart in tile
+        ]
+        inputs = [measured]
         traces = [trace]
         if stage := self._adding_stage(batch, rows, count):
             traces.append(stage[0])
@@ -214,9 +220,9 @@ class Plan:
             yield ours.tensors, right.tensors
 
 
-def described(values: Tensor, leading: tuple[int, ...] = (), spacing: int = 0) -> object:
+def described(values: Tensor, leading: tuple[int, ...] = (), spacing: int = 0, member_spacing: int = 0) -> object:
     """An input of a job. With `leading` axes in place of its own, the first of them may have any length."""
     shape = (*leading, *values.shape[len(leading) :])
     strides = torch.empty(shape, device="meta").stride() if leading else values.stride()
-    strides = spaced_strides(shape, spacing) if leading and spacing else strides
+    strides = spaced_strides(shape, spacing, member_spacing) if leading and spacing else strides
     return [shape, strides, str(values.dtype).removeprefix("torch."), bool(leading) and leading[0] > 1]

@@ -60,7 +60,7 @@ def generated_like(
             )
             block = (rows[:, :, None] & columns[:, None]).view(*frames, *[1] * (len(shape) - 5), *shape[-2:])
             inputs[name].masked_fill_(block.to(like.device), pattern.nan_to_num().max().to(like.dtype).item())
-        strides = spaced_strides(shape, batch.spacing(name))
+        strides = spaced_strides(shape, batch.spacing(name), batch.member_spacing(name))
         if strides != inputs[name].stride():
             inputs[name] = like.new_empty_strided(shape, strides).copy_(inputs[name])
     extras = {
