@@ -1,4 +1,4 @@
-"""Cuts a batch into those that are scored: by selected channel, by member, by sample, and for maps by lead and channel."""
+"""Cuts a batch into those that are scored: by selected channel, member or sample, and for maps by lead and channel."""
 
 import itertools
 import math
