@@ -40,6 +40,16 @@ def test_a_map_equals_a_run_on_each_cell_alone_however_it_is_cut(cells, select, 
         assert_same(maps.overall()[key][..., 2, 3], alone.overall()[key])
 
 
+@pytest.mark.parametrize("cells", [1, 10**6])
+def test_a_map_checks_the_range_of_every_frame(cells, monkeypatch):
+    monkeypatch.setattr(cutting, "_CPU_MAP_CELLS", cells)
+    preds, target = drifting_fields(3, 2, channels=2)
+    target[1, 0, 1] *= 255
+    metric = scored(stf.MAE(per_cell=True, per_channel=True, rescale=1.0), preds, target)
+    with pytest.raises(ValueError, match="rescale"):
+        scored(metric, preds[:1], target[:1]).compute()
+
+
 def test_a_broken_forecast_spoils_only_its_cell_and_points_have_one_axis():
     preds, target = (x.flatten(-2) for x in drifting_fields(3, 2))
     preds[1, 0, 0, 77] = math.inf

@@ -100,9 +100,7 @@ class Adder:
         self._statistics, self._schemas, self._device = statistics, schemas, batch.device
         self._groups = len(setup.groups) if setup.groups else 1
         self._pools = not setup.per_channel and batch.shape.channels > 1
-        self._has_formulas = any(type(one).per_frame is not Statistic.per_frame for one in statistics)
-        # Maps are too large to go over for nothing, and a CPU can look without waiting.
-        self._spares_state = setup.per_cell and batch.on_cpu
+        self.has_formulas = any(type(one).per_frame is not Statistic.per_frame for one in statistics)
         self._widths = [sum(schema.widths) for schema in schemas]
         self._peak_counts = [len(schema.peaks) for schema in schemas]
         sample = example[0].expand(1, batch.shape.leads, 1 if self._pools else batch.shape.channels, -1, -1)
@@ -146,7 +144,7 @@ class Adder:
         if peaks:
             sums = self._raise_peaks(sums, peaks[0], tensors)
         sums = summed(sums, 2, 3, keepdim=True) if self._pools else sums
-        as_measured = not self._has_formulas and extras.keys() <= {"slot", "draws"}
+        as_measured = not self.has_formulas and extras.keys() <= {"slot", "draws"}
         by_book = [sums] if as_measured else self._terms(sums, extras)
         for places, book, terms in zip(self._books, tensors, by_book, strict=False):
             statistic, slots = self._statistics[places[0]], None
@@ -197,10 +195,10 @@ class Adder:
                 states = _views(book, [self.accounts[n].shape[-1] for n in places])
                 for n, state in zip(places, states, strict=True):
                     if rebases(statistic := self._statistics[n]):
-                        parts[n] = rebased(statistic, self._schemas[n], parts[n], own[n], new[n])
-                        if not (self._spares_state and torch.equal(old[n], new[n])):
-                            before = state.clone() if state.requires_grad else state
-                            state.copy_(rebased(statistic, self.accounts[n].schema, before, old[n], new[n]))
+                        kept = self.accounts[n].schema
+                        parts[n] = rebased(statistic, kept if kept.grid else self._schemas[n], parts[n], own[n], new[n])
+                        before = state.clone() if state.requires_grad else state
+                        state.copy_(rebased(statistic, kept, before, old[n], new[n]))
             sums = joined(parts)
         held.copy_(highest)
         return sums

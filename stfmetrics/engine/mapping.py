@@ -23,11 +23,15 @@ class MapPlan(Plan):
     def additions(self, batch: Batch) -> Iterator[Addition]:
         self.compilation.advance(self, batch)
         tile = self.measurer.tile_frames(batch, compiled=self.compilation.function is not None) // self.measurer.unit
-        # Sums about different peaks cannot share a block.
-        most = tile if any(map(rebases, self.measurer.statistics)) else batch.shape.samples
+        most = tile if self._rebases else batch.shape.samples
         for samples in _alike_samples(batch, most):
             part = batch if samples == slice(0, batch.shape.samples) else batch.part((samples,))
             yield partial(self._add_alike, part, tile)
+
+    @property
+    def _rebases(self) -> bool:
+        """Sums about different peaks cannot share a block."""
+        return any(map(rebases, self.measurer.statistics))
 
     def _add_alike(self, batch: Batch, most: int, ledger: Ledger) -> None:
         tensors = ledger.of_channels(batch)
@@ -36,10 +40,12 @@ class MapPlan(Plan):
         targets, samples = self._targets(block), batch.shape.samples
         step = math.ceil(samples / math.ceil(samples / most))
         peaks = [self._add_tile(tile, targets) for tile in self.measurer.tiles(batch, step * self.measurer.unit)]
+        highest = [torch.stack(same).amax(0) for same in zip(*peaks, strict=True)]
         if own is None:
-            highest = [torch.stack(same).amax(0) for same in zip(*peaks, strict=True)]
             extras = {name: values[:1] for name, values in batch.extras.items()}
             self.adder.add([block, *highest], batch.shape[1:3], extras, tensors)
+        elif highest:
+            tensors[-1].clamp_min_(highest[0].unflatten(0, batch.shape[1:3]).amax(0))
 
     def _add_tile(self, tile: list[Tensor], targets: list[Tensor]) -> Rows:
         """Add a tile's sums to the maps of a block, and return any peaks."""
@@ -54,7 +60,9 @@ class MapPlan(Plan):
     def _block_in_state(self, batch: Batch, tensors: Sequence[Tensor]) -> Tensor | None:
         """The part of the state that these samples add to, if their sums need no weighing and no placing."""
         slots = batch.extras.get("slot")
-        if len(tensors) > 1 or batch.extras.keys() - {"slot"} or (slots is not None and not batch.on_cpu):
+        if self._rebases or self.adder.has_formulas:
+            return None
+        if batch.extras.keys() - {"slot"} or (slots is not None and not batch.on_cpu):
             return None
         book, (leads, channels) = tensors[0][0].flatten(0, 1), batch.shape[1:3]
         places = list(range(leads)) if slots is None else slots[0].tolist()

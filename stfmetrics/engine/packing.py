@@ -75,7 +75,8 @@ def rebases(statistic: Statistic) -> bool:
 
 def rebased(statistic: Statistic, schema: Schema, sums: Tensor, old: Tensor, new: Tensor) -> Tensor:
     """Sums (..., channel, region, K) that were taken about `old` peaks (..., channel, P), about `new` ones."""
-    if not rebases(statistic):
+    # Maps are too large to go over for nothing, and a CPU can look without waiting.
+    if not rebases(statistic) or (schema.grid and sums.is_cpu and (old == new).all()):
         return sums
     # An unset peak is minus infinity, and its sums are 0.
     shifts = (new - old).nan_to_num(0.0, 0.0, 0.0).unsqueeze(-2).unbind(-1)
