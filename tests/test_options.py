@@ -127,6 +127,18 @@ def test_members_before_leads_are_read_where_they_lie(options, seen, monkeypatch
         assert_same(found[key], values)
 
 
+def test_a_slice_of_the_leads_and_a_shared_climatology_are_read_where_they_lie(seen, monkeypatch):
+    preds, target = (x[:, 1:] for x in drifting_fields(3, 5))
+    normal, members = target.mean(0, keepdim=True), [stf.AnomalyCorrelation, stf.Correlation, stf.rainnet.CPMSE]
+    expected = scored(stf.Suite(members), preds, target, climatology=normal).compute()
+    seen.clear()
+    monkeypatch.setattr(batch, "_LARGE_SAMPLE", 0)
+    found = scored(stf.Suite(members), preds, target, climatology=normal).compute()
+    assert seen == {x.untyped_storage().data_ptr() for x in (preds, target, normal)}
+    for key, values in expected.items():
+        assert_same(found[key], values)
+
+
 def test_members_before_leads_compile(compiled, monkeypatch):
     monkeypatch.setattr(batch, "_LARGE_SAMPLE", 0)
     monkeypatch.setattr(plan, "_MOST_CPU_SAMPLE_BYTES", 0)

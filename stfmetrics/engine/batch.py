@@ -13,7 +13,7 @@ from stfmetrics.measure.fields import PARTNER
 from stfmetrics.measure.statistic import Shape
 
 # A sample with fewer values is sooner copied than scored in a call of its own.
-_LARGE_SAMPLE = 2**21
+_LARGE_SAMPLE = 2**20
 
 
 def has_values(name: str) -> bool:
@@ -53,6 +53,9 @@ class Batch:
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
 
+    def is_large(self, sample_values: int) -> bool:
+        return sample_values >= _LARGE_SAMPLE and self.on_cpu
+
     def signature(self) -> Hashable:
         """All that a plan depends on, which the count of samples is not part of."""
         inputs = tuple(
@@ -82,7 +85,7 @@ class Batch:
     def member_spacing(self, name: str) -> int:
         """How far apart a frame's members lie, if a large sample has other frames between them. Else 0."""
         values = self.inputs[name]
-        if values.ndim < 6 or not self.on_cpu or values.shape[3] * values.stride(3) < _LARGE_SAMPLE:
+        if values.ndim < 6 or not self.is_large(values.shape[3] * values.stride(3)):
             return 0
         members = values[0, 0, 0]
         return values.stride(3) if members[0].is_contiguous() and not members.is_contiguous() else 0

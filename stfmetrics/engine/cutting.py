@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from stfmetrics.engine.batch import Batch
+from stfmetrics.engine.batch import Batch, has_values
 from stfmetrics.engine.setup import Setup
 from stfmetrics.measure.arrays import numbers_on
 from stfmetrics.measure.fields import PARTNER
@@ -94,9 +94,15 @@ def _each_member(batch: Batch) -> Iterator[Batch]:
 
 
 def _evenly_spaced(batch: Batch) -> list[Batch]:
-    """With members before leads, only the frames of one sample are evenly spaced, and so can be read where they lie."""
-    if batch.member_spacing("preds") and not batch.spacing("preds") and batch.first_sample().spacing("preds"):
-        return [batch.part((slice(sample, sample + 1),)) for sample in range(batch.shape.samples)]
+    """Large samples one by one, if only then their frames can be read where they lie.
+
+    That is so with members before leads, with a slice of the leads, and with a field that the samples share.
+    """
+    if batch.shape.samples > 1 and batch.is_large(math.prod(batch.shape[1:])):
+        copied = [name for name in batch.inputs if has_values(name) and not batch.spacing(name)]
+        copied = [name for name in copied if batch.inputs[name].shape[:3] != (1, 1, 1)]
+        if copied and any(map(batch.first_sample().spacing, copied)):
+            return [batch.part((slice(sample, sample + 1),)) for sample in range(batch.shape.samples)]
     return [batch]
 
 
