@@ -142,11 +142,17 @@ def test_a_slice_of_the_leads_and_a_shared_climatology_are_read_where_they_lie(s
 def test_members_before_leads_compile(compiled, monkeypatch):
     monkeypatch.setattr(batch, "_LARGE_SAMPLE", 0)
     monkeypatch.setattr(plan, "_MOST_CPU_SAMPLE_BYTES", 0)
-    preds, target = drifting_fields(3, 2, members=3)
-    found = scored(stf.CRPS(), preds, target)
+    preds, target = drifting_fields(3, 3, members=3)
+    # Tiles of two frames and of one, and then one sample alone, whose first stride may be anything.
+    monkeypatch.setattr(measuring.Measurer, "tile_frames", lambda *_, compiled: 2)
+    alone = preds[1:2].as_strided(preds[:1].shape, (7, *preds.stride()[1:]))
+    found = scored(scored(stf.CRPS(), preds, target), alone, target[1:2])
     assert is_compiled(found)
     monkeypatch.setenv("STFMETRICS_COMPILE", "0")
-    assert_same_scores(found, scored(stf.CRPS(layout="BTMCHW"), preds.transpose(1, 2).contiguous(), target))
+    expected = stf.CRPS(layout="BTMCHW")
+    for part in (slice(3), slice(1, 2)):
+        expected.update(preds[part].transpose(1, 2).contiguous(), target[part])
+    assert_same_scores(found, expected)
 
 
 @pytest.mark.parametrize("small", [0, 10**6])
