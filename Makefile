@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 # Each mix of options is ten cases.
 MIXES ?= 40
+# The modules of benchmarks/ that `make benchmarks` runs. One alone is `make benchmark-weather`.
+BENCHMARKS := weather losses runs callback command_line weather_files reading report_size survey survey_runs launches
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+RIVALS := $(VENV)/.rivals
 
 # Threads that spin while they wait would starve the other worker.
 test fuzz: export OMP_WAIT_POLICY = passive
 
-.PHONY: demo test fuzz lint benchmark gpu docs
+.PHONY: demo test fuzz lint benchmark benchmarks gpu docs
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -30,9 +33,17 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(READY)
+$(RIVALS): $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
+	touch $@
+
+benchmark: $(RIVALS)
 	$(BIN)/python -m benchmarks
+
+benchmark-%: $(RIVALS)
+	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+benchmarks: benchmark $(BENCHMARKS:%=benchmark-%)
 
 gpu: $(READY)
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA GPU'"
