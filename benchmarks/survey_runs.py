@@ -20,6 +20,7 @@ from benchmarks import fields, survey
 from benchmarks.runs import through_lightning
 from benchmarks.timing import in_mode, print_header, print_row, start
 from stfmetrics.cli import main as command
+from stfmetrics.scoring.cell_maps import add_maps
 
 BATCHES = 8
 # What the files cannot tell a preset.
@@ -27,7 +28,7 @@ SETTINGS = {"sevir": {"data_range": 1}, "rainnet": {"pixel_size": 1}, "ensemble"
 
 
 def write_files(folder, case, shape):
-    """It gives, by the name of each option in the survey, the keywords of `stf.score` that stand for it."""
+    """It gives the keywords of `stf.score` for each option."""
     samples, leads, _, height, width = shape
     starts, members = samples * BATCHES, survey.MEMBERS if case.is_ensemble else None
     preds, target = fields.images(starts + leads, leads, height, width, members=members)
@@ -43,7 +44,7 @@ def write_files(folder, case, shape):
         xr.DataArray(values.numpy(), coords, tuple(coords), "field").squeeze(drop=True).to_netcdf(folder / f"{name}.nc")
     return {
         "plain": {},
-        "per_cell": {"maps": True},
+        "maps": {"maps": True},
         "regions": {"regions": str(folder / "regions.nc")},
         "groups": {"group_by": "month"},
         "bootstrap": {"bootstrap": 500, "block": 1},
@@ -69,7 +70,10 @@ def run_command(folder, preset, keywords, *more):
 
 def costs(case, shape, option, folder, keywords):
     build, batch, further = survey.with_option(case, shape, option, torch.device("cpu"))
-    suite, preset = build(), case.cls.__name__
+    suite, template, preset = build(), build(), case.cls.__name__
+    if "maps" in keywords:
+        add_maps(suite)
+        add_maps(template)
 
     def loop():
         for _ in range(BATCHES):
@@ -79,7 +83,7 @@ def costs(case, shape, option, folder, keywords):
     files = partial(stf.score, folder / "model.nc", folder / "truth.nc", preset, settings=SETTINGS.get(preset))
     calls = [
         loop,
-        through_lightning(build(), *batch, BATCHES, "callback", **further),
+        through_lightning(template, *batch, BATCHES, "callback", **further),
         partial(files, **keywords),
         partial(run_command, folder, preset, keywords),
     ]
