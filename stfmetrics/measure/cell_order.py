@@ -4,6 +4,7 @@ It then goes innermost in memory, wherever it stands in the shape, since to inte
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -17,9 +18,9 @@ def along_last(join: Callable[..., Tensor], parts: Sequence[Tensor], regions: in
     return join([part.movedim(regions, -1) for part in parts], -2).movedim(-1, regions)
 
 
-def summed(values: Tensor, axis: int, regions: int, **keepdim: bool) -> Tensor:
+def summed(values: Tensor, axis: int, regions: int, **options: Any) -> Tensor:
     """The sum over an axis that comes before the axis of regions."""
     regions -= values.ndim
     if values.shape[regions] < _LEAST_MAP or regions == -1:
-        return values.sum(axis, **keepdim)
-    return values.movedim(regions, -1).sum(axis, **keepdim).movedim(-1, regions)
+        return values.sum(axis, **options)
+    return values.movedim(regions, -1).sum(axis, **options).movedim(-1, regions)
