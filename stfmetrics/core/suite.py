@@ -12,7 +12,7 @@ from torchmetrics import Metric, MetricCollection
 from stfmetrics.core.formula import review_all
 from stfmetrics.core.groups import add_labelled_batch
 from stfmetrics.core.keys import require_distinct
-from stfmetrics.core.members import NamedMetrics, built
+from stfmetrics.core.membership import NamedMetrics, built
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.migration import by_key
 from stfmetrics.core.settings import require_same

@@ -10,7 +10,7 @@ from stfmetrics.report.cartography import canvas_of
 from stfmetrics.report.estimates import cell_axes
 from stfmetrics.report.labels import joined, label_text, lead_text, with_unit
 from stfmetrics.report.lineup import Lineup
-from stfmetrics.report.panels import OUTLIERS, MapPanel, Panel, Plan, Style
+from stfmetrics.report.panels import OUTLIERS, MapPanel, Panel, PanelPlan, Style
 from stfmetrics.report.shading import Shading
 from stfmetrics.report.thinning import fair_share, spread, telling
 
@@ -46,12 +46,14 @@ class Section:
 
 
 def sections_of(lineup: Lineup, styles: Mapping[str, Style], lead_title: str) -> list[Section]:
-    plans: dict[str, list[Plan]] = {kind: [] for kind in _HEADINGS}
+    plans: dict[str, list[PanelPlan]] = {kind: [] for kind in _HEADINGS}
     for key in lineup.keys:
         estimate = lineup.estimate(key, overall=True)
         if estimate.cells:
             estimate = replace(estimate, key=key.removesuffix("_map"))
-        plan = Plan.of(lineup.estimate(key, overall=False) if estimate.is_tabular else estimate, styles, lead_title)
+        plan = PanelPlan.of(
+            lineup.estimate(key, overall=False) if estimate.is_tabular else estimate, styles, lead_title
+        )
         kind = "map" if estimate.cells else "group" if plan.is_heat_map else plan.axis
         # The table already has the values that lie along no lead.
         if kind == "lead" or not estimate.is_tabular or plan.is_heat_map:

@@ -94,7 +94,7 @@ def model_styles(models: Sequence[str], baseline: str | None = None) -> dict[str
 
 
 @dataclass(frozen=True)
-class Plan:
+class PanelPlan:
     """How one score is cut into panels."""
 
     estimate: Estimate
@@ -109,7 +109,7 @@ class Plan:
     @classmethod
     def of(
         cls, estimate: Estimate, styles: Mapping[str, Style], lead_title: str, along: str | None = None, lines: int = 0
-    ) -> "Plan":
+    ) -> "PanelPlan":
         """`lines` is the number of further axes that may be drawn as lines of one panel, where they fit."""
         varied = [axis for axis, labels in estimate.axes.items() if len(labels) > 1]
         if estimate.cells:

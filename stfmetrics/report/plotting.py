@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 from stfmetrics.report.drawing import LOOK, draw, line_look, literal
 from stfmetrics.report.labels import joined
 from stfmetrics.report.lineup import Keys, Lineup
-from stfmetrics.report.panels import HeatPanel, LinePanel, MapPanel, Panel, Plan, model_styles
+from stfmetrics.report.panels import HeatPanel, LinePanel, MapPanel, Panel, PanelPlan, model_styles
 from stfmetrics.report.thinning import fair_share
 
 _MOST_PANELS = 36
@@ -73,7 +73,7 @@ def plot_scores(
         estimate = lineup.picked(key, labels, overall=overall, baseline=baseline)
         if baseline is not None:
             estimate = replace(estimate, key=f"{key} minus that of {baseline}")
-        plans.append(Plan.of(estimate, styles, lineup.lead_title(lead_unit), along, lines))
+        plans.append(PanelPlan.of(estimate, styles, lineup.lead_title(lead_unit), along, lines))
     counts = [plan.count for plan in plans]
     if not any(counts):
         raise ValueError(
@@ -89,7 +89,7 @@ def plot_scores(
     return every_axes[0].get_figure(root=True)  # type: ignore[return-value]
 
 
-def _how_to_pick(plans: Sequence[Plan]) -> str:
+def _how_to_pick(plans: Sequence[PanelPlan]) -> str:
     picks = {axis: f"{axis}={labels[0]!r}" for plan in plans for axis, labels in plan.outer.items() if len(labels) > 1}
     if any(plan.panels_at_a_place > 1 for plan in plans):
         picks["model"] = f"model={plans[0].estimate.models[0]!r}"
@@ -97,7 +97,7 @@ def _how_to_pick(plans: Sequence[Plan]) -> str:
     return f"pick fewer, as with {' and '.join(words)}"
 
 
-def _columns(panels: Sequence[Panel], plans: Sequence[Plan]) -> int:
+def _columns(panels: Sequence[Panel], plans: Sequence[PanelPlan]) -> int:
     """Where each model has a panel, it also has a column."""
     side_by_side = {plan.panels_at_a_place for plan in plans}
     if len(side_by_side) == 1 and 1 < (models := side_by_side.pop()) <= 5:

@@ -36,7 +36,7 @@ TRUTH, CLIMATOLOGY = "the truth", "the climatology"
 
 
 @dataclass(eq=False)
-class Quantity:
+class ScoredVariable:
     """One variable in every input. `assemble` fills it in."""
 
     truth: Source
@@ -63,7 +63,7 @@ class Quantity:
 class Assembly:
     aligned: Aligned
     domain: Domain
-    quantities: list[Quantity]
+    quantities: list[ScoredVariable]
 
     @property
     def channels(self) -> list[str] | None:
@@ -119,7 +119,7 @@ def assemble(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStac
     return Assembly(aligned, domain, quantities)
 
 
-def _open(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStack, notes: Notes) -> list[Quantity]:
+def _open(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStack, notes: Notes) -> list[ScoredVariable]:
     layout = request.truth_layout or (request.layout and request.layout.upper().replace("M", ""))
     option = "--truth-layout" if layout else "--layout (or --truth-layout, for the truth alone)"
     truth_axes = partial(find_axes, layout=layout, option=option, time_is=request.time_is)
@@ -133,7 +133,7 @@ def _open(request: Request, recipe: Recipe, opener: Opener, cleanup: ExitStack, 
     for located in pair_variables(compared, further, opener, notes, **rules):
         own = Notes(track=notes.track)
         opened = partial(Source, opener=opener, notes=own, standard_names=needs.standard_names)
-        one = Quantity(opened(located[TRUTH], find_axes=truth_axes, timing=request.timing), {}, own)
+        one = ScoredVariable(opened(located[TRUTH], find_axes=truth_axes, timing=request.timing), {}, own)
         cleanup.callback(lambda one=one: [source.close() for source in one.sources.values()])  # type: ignore[misc]
         if (members := one.truth.members) > 1:
             raise ValueError(f"The truth, {one.truth.location}, has {members} members. Give --truth one of them.")
@@ -194,7 +194,7 @@ def _declare_missing(request: Request, sources: list[Source]) -> None:
         source.missing = Missing(request.valid_range, request.missing_codes, zero_only_in_doubt=bool(doubted))
 
 
-def _align_channels(one: Quantity, domain: Domain, levels: Sequence[str], recipe: Recipe, is_alone: bool) -> None:
+def _align_channels(one: ScoredVariable, domain: Domain, levels: Sequence[str], recipe: Recipe, is_alone: bool) -> None:
     truth, takes_all = one.truth, recipe.needs.all_variables
     compared = [*(places for source in one.forecasts.values() for places in source.all_places), truth.places]
     labels = choose_channels(compared, levels, takes_all, one.notes)
@@ -211,7 +211,7 @@ def _align_channels(one: Quantity, domain: Domain, levels: Sequence[str], recipe
         one.channels = channel_names(one.name, compared, labels or (), truth.channels, is_alone)
 
 
-def _convert(one: Quantity, request: Request, recipe: Recipe) -> None:
+def _convert(one: ScoredVariable, request: Request, recipe: Recipe) -> None:
     given, needs = request.units_for(one.name), recipe.needs
     one.factor = request.factor_for(one.name)
     one.preset_units = (
