@@ -100,7 +100,7 @@ class Adder:
         self._statistics, self._schemas, self._device = statistics, schemas, batch.device
         self._groups = len(setup.groups) if setup.groups else 1
         self._pools = not setup.per_channel and batch.shape.channels > 1
-        self.has_formulas = any(type(one).per_frame is not Statistic.per_frame for one in statistics)
+        self.has_formulas = any(one.has_frame_formula for one in statistics)
         self._widths = [sum(schema.widths) for schema in schemas]
         self._peak_counts = [len(schema.peaks) for schema in schemas]
         sample = example[0].expand(1, batch.shape.leads, 1 if self._pools else batch.shape.channels, -1, -1)
@@ -178,7 +178,7 @@ class Adder:
             return self._schemas[place].unpack(parts[place])
 
         for statistic in self._statistics:
-            if type(statistic).per_frame is not Statistic.per_frame:
+            if statistic.has_frame_formula:
                 series = {name: extras[name][..., None, None] for name in statistic.series if name in extras}
                 sources = Sums.together({one: formed.get(one) or unpacked(one) for one in statistic.sources})
                 formed[statistic] = statistic.per_frame(Sums(unpacked(statistic) | series, sources))

@@ -148,8 +148,11 @@ class Statistic:
     @property
     def by_cell(self) -> bool:
         """Whether its sums can be kept for each cell, as a map."""
-        of_frames = self.reads_history or self.reads_channels or type(self).per_frame is not Statistic.per_frame
-        return not (self.needs_grid or of_frames)
+        return not (self.needs_grid or self.reads_history or self.reads_channels or self.has_frame_formula)
+
+    @property
+    def has_frame_formula(self) -> bool:
+        return type(self).per_frame is not Statistic.per_frame
 
     @property
     def degrees(self) -> Mapping[str, int] | None:

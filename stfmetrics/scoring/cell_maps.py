@@ -4,17 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-import torch
-
 from stfmetrics.core.metric import BaseDailyMetric
 from stfmetrics.core.suite import Suite
 from stfmetrics.files.domain import Domain
+from stfmetrics.results.coordinates import coordinate
 from stfmetrics.results.result import CURVE_AXES
 
 # A map shows every region, and each of its cells pools all the samples.
 _NOT_FOR_MAPS = ("regions", "bootstrap", "average", "per_cell")
-_DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
 
 
 def add_maps(suite: Suite) -> None:
@@ -54,19 +51,14 @@ def cell_dims(domain: Domain) -> list[str]:
 def coordinates(domain: Domain) -> dict[str, dict[str, Any]]:
     """Where the scored cells are, in the form of `Result.coords`."""
     places, dims, found = domain.reference, cell_dims(domain), {}
-
-    def add(name: str, along: list[str], values: np.ndarray, units: str | None) -> None:
-        data = torch.from_numpy(np.array(values, float))
-        found[name] = {"dims": along, "data": data, "attrs": {"units": units} if units else {}}
-
-    for (name, units), values in zip(_DEGREES.items(), domain.degrees() or (), strict=False):
-        add(name, dims if values.ndim == len(dims) else ["y" if name == "lat" else "x"], values, units)
+    for name, axis_name, values in zip(("lat", "lon"), "yx", domain.degrees() or (), strict=False):
+        found[name] = coordinate(name, values, dims if values.ndim == len(dims) else [axis_name])
     if places.is_geographic and not places.is_points:
         return found | {"y": found["lat"], "x": found["lon"]}
     for position, name in enumerate("yx"):
         if (ruler := places.ruler(position)) is not None and not places.is_geographic:
             axis = 0 if places.is_points else position
-            add(name, [dims[axis]], ruler[domain.crop[axis]], places.ruler_units(position))
+            found[name] = coordinate(name, ruler[domain.crop[axis]], [dims[axis]], places.ruler_units(position))
     if names := places.point_names:
         found["point"] = {"dims": dims, "data": [names[position] for position in domain.crop[0]], "attrs": {}}
     return found

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from stfmetrics.measure.arrays import as_tensor
 from stfmetrics.metrics.latitude import latitude_weights
+from stfmetrics.results.coordinates import coordinate
 from stfmetrics.weather.boxes import regions
 
 
@@ -30,9 +31,8 @@ def named_regions(given: Any, lat: Any, lon: Any, points: bool) -> Mapping[Any, 
 def map_coordinates(lat: Any, lon: Any, points: bool) -> dict[str, Any]:
     """The coordinates that are known, in the form of `Result.coords`."""
     found = {}
-    for name, given, axis, unit in (("lat", lat, "y", "degrees_north"), ("lon", lon, "x", "degrees_east")):
+    for name, given, axis in (("lat", lat, "y"), ("lon", lon, "x")):
         if given is not None:
-            values = as_tensor(given, name).cpu().double()
-            dims = ["point"] if points else ["y", "x"] if values.ndim == 2 else [axis]
-            found[name] = {"dims": dims, "data": values, "attrs": {"units": unit}}
+            dims = ["point"] if points else ["y", "x"] if as_tensor(given, name).ndim == 2 else [axis]
+            found[name] = coordinate(name, given, dims)
     return found
